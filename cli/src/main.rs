@@ -1,0 +1,3 @@
+//! A queue-driven autoscaler that spares busy workers.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The Lambda function that turns queue readings into CloudWatch metrics.
+
+fn main() {}

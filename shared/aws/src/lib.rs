@@ -1,0 +1,1 @@
+//! Headcount's queues, fleets, state and metrics on AWS.

@@ -1,0 +1,1 @@
+//! Headcount's queues and fleets outside AWS.

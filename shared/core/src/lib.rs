@@ -1,0 +1,1 @@
+//! Headcount's configuration and its one pure decision.

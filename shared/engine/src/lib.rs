@@ -1,0 +1,1 @@
+//! One tick of Headcount: observe, decide, act, record.

@@ -1,0 +1,1 @@
+//! Connects a Headcount configuration to its back ends and runs it.

@@ -1,0 +1,1 @@
+//! Replays job traces through Headcount's decision in virtual time.

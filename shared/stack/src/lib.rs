@@ -1,0 +1,1 @@
+//! What Headcount's two Lambda functions share.

@@ -1,0 +1,1 @@
+//! Installs and starts the emulators and servers that tests run against.

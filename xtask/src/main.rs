@@ -1,0 +1,3 @@
+//! The project's tasks: demo, test, bench and dist.
+
+fn main() {}
