@@ -1,1 +1,35 @@
 //! Headcount's configuration and its one pure decision.
+//!
+//! [`decide`] turns a pool, what was observed and what is remembered into a [`Plan`]. Nothing here does I/O or reads a
+//! clock, so the Lambda functions, the daemon, the agent, the simulator and the tests all run the same rules.
+
+pub mod adoption;
+mod age;
+pub mod alarm_feed;
+pub mod boot;
+pub mod budget;
+mod census;
+pub mod config;
+mod decide;
+pub mod fairness;
+pub mod handshake;
+mod limits;
+mod load;
+mod memory;
+mod observation;
+mod plan;
+pub mod profiles;
+pub mod progress;
+mod reason;
+mod release;
+pub mod rules;
+mod situation;
+pub mod tally;
+pub mod time;
+
+pub use decide::decide;
+pub use jiff::Timestamp;
+pub use memory::Memory;
+pub use observation::*;
+pub use plan::*;
+pub use reason::*;

@@ -1,0 +1,159 @@
+//! The configuration: one type, filled by a TOML file or by stack parameters, and checked by the same code.
+
+mod fleet;
+mod pool;
+mod profile;
+mod queue;
+mod rule;
+mod validate;
+mod values;
+mod warnings;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use fleet::*;
+pub use pool::*;
+pub use profile::*;
+pub use queue::*;
+pub use rule::*;
+pub use values::*;
+
+pub const MAX_FILE_BYTES: usize = 16 << 20;
+pub const MAX_POOLS: usize = 20_000;
+pub const MAX_QUEUES_PER_POOL: usize = 50;
+pub const MAX_WORKERS_PER_POOL: u32 = 10_000;
+pub const MAX_SLOTS: u32 = 10_000;
+pub const MAX_PERIODS: usize = 200;
+pub const MAX_REGEXP_BYTES: usize = 1000;
+
+/// What is wrong with a configuration: one sentence for each problem, with the setting, the value and the fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .problems.join("\n"))]
+pub struct ConfigError {
+    pub problems: Vec<String>,
+}
+
+impl From<String> for ConfigError {
+    fn from(problem: String) -> Self {
+        Self { problems: vec![problem] }
+    }
+}
+
+/// Headcount's configuration. Get one from [`Config::parse`] or [`Config::from_table`], which check it.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// How often every pool is checked.
+    #[serde(default = "Span::seconds::<10>")]
+    pub interval: Span,
+    /// Where memory, leases and agents' reports are kept: a file's path, or "dynamodb://TABLE".
+    #[serde(default)]
+    #[schemars(with = "String", extend("default" = "headcount.state"))]
+    pub state: StateLocation,
+    /// Where the daemon serves /metrics and /health.
+    #[serde(default = "default_listen")]
+    pub listen: SocketAddr,
+    /// Each pool is one fleet, the queues that it serves, and one rule.
+    #[serde(default)]
+    pub pools: BTreeMap<String, Pool>,
+    /// Named sets of workers, for profiles.
+    #[serde(default)]
+    pub node_groups: BTreeMap<String, NodeGroup>,
+    /// When, where and with how many slots a queue may be processed.
+    #[serde(default)]
+    pub profiles: BTreeMap<String, Profile>,
+    /// Numbers of workers that several pools share.
+    #[serde(default)]
+    pub budgets: BTreeMap<String, Budget>,
+}
+
+fn default_listen() -> SocketAddr {
+    SocketAddr::from(([127, 0, 0, 1], 9464))
+}
+
+/// A number of workers that several pools share.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    /// The most workers that its pools may have between them.
+    pub max: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum StateLocation {
+    File(PathBuf),
+    DynamoDb { table: String },
+}
+
+impl Default for StateLocation {
+    fn default() -> Self {
+        Self::File("headcount.state".into())
+    }
+}
+
+impl TryFrom<String> for StateLocation {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.split_once("://") {
+            Some((scheme, table)) if scheme.eq_ignore_ascii_case("dynamodb") && !table.is_empty() => {
+                Ok(Self::DynamoDb { table: table.to_owned() })
+            }
+            None if !text.trim().is_empty() => Ok(Self::File(text.into())),
+            _ => Err(format!("{text:?} is no place for state; give a file's path or \"dynamodb://TABLE\"")),
+        }
+    }
+}
+
+impl Config {
+    /// Reads and checks a TOML file's text.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        if text.len() > MAX_FILE_BYTES {
+            let limit = MAX_FILE_BYTES >> 20;
+            return Err(format!("the file is larger than {limit} MiB; split the pools between several files").into());
+        }
+        let config: Self = toml::from_str(text).map_err(|error| {
+            let line = error.span().map(|span| text.bytes().take(span.start).filter(|&b| b == b'\n').count() + 1);
+            let problem = describe(error);
+            line.map_or(problem.clone(), |line| format!("line {line}: {problem}"))
+        })?;
+        config.validated()
+    }
+
+    /// Checks settings that did not come from a file, such as stack parameters.
+    pub fn from_table(table: toml::Table) -> Result<Self, ConfigError> {
+        table.try_into::<Self>().map_err(describe)?.validated()
+    }
+
+    pub fn interval(&self) -> Duration {
+        self.interval.0
+    }
+
+    /// The JSON Schema of the file.
+    pub fn schema() -> serde_json::Value {
+        schemars::schema_for!(Self).to_value()
+    }
+}
+
+/// The setting and the problem, without the line's text, which could hold a password typed in by mistake.
+fn describe(mut error: toml::de::Error) -> String {
+    error.set_input(None);
+    let text = error.to_string();
+    let (mut path, mut message) = (Vec::new(), Vec::new());
+    for line in text.lines().filter(|line| !line.is_empty()) {
+        match line.strip_prefix("in `").and_then(|rest| rest.strip_suffix('`')) {
+            Some(keys) => path.insert(0, keys),
+            None => message.push(line),
+        }
+    }
+    let message = message.join("; ").replace("expected u32", "expected a whole number, 0 or more");
+    let message = message.replace("expected u64", "expected a whole number, 0 or more");
+    if path.is_empty() { message } else { format!("{}: {message}", path.join(".")) }
+}

@@ -1,0 +1,132 @@
+//! The settings of each rule.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::{Bands, Pattern, Span, number};
+
+/// How many workers a pool wants.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(tag = "kind")]
+pub enum Rule {
+    /// One worker for so many waiting jobs.
+    QueueSize(QueueSize),
+    /// More workers when jobs have waited too long.
+    ItemAge(ItemAge),
+    /// More workers, in steps, while jobs wait.
+    Steps(Steps),
+    /// A fixed number of workers for each band of waiting plus running jobs.
+    Ratios(Ratios),
+    /// One more or one fewer, to hold the queue at a length.
+    AddRemove(AddRemove),
+    /// The fewest idle workers that start 95% of jobs within a wait.
+    WaitTarget(WaitTarget),
+}
+
+impl Default for Rule {
+    fn default() -> Self {
+        Self::QueueSize(QueueSize { items_per_instance: 10 })
+    }
+}
+
+impl Rule {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::QueueSize(_) => "queue-size",
+            Self::ItemAge(_) => "item-age",
+            Self::Steps(_) => "steps",
+            Self::Ratios(_) => "ratios",
+            Self::AddRemove(_) => "add-remove",
+            Self::WaitTarget(_) => "wait-target",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QueueSize {
+    /// Waiting jobs for each worker.
+    #[serde(default = "number::<10>")]
+    pub items_per_instance: u32,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ItemAge {
+    /// Workers are added when the age is at or over this.
+    pub max_age: Span,
+    /// How the ages of sampled messages become one: "avg_10" (the default) or "max_10".
+    #[serde(default, deserialize_with = "super::values::some_word")]
+    pub algorithm: Option<Algorithm>,
+    /// Workers to add at a time, and the most to remove at a time under when-idle.
+    #[serde(default = "number::<1>")]
+    pub resize_by: u32,
+    /// How long the size holds after a change.
+    #[serde(default = "Span::seconds::<300>")]
+    pub calm_time: Span,
+    /// Receive up to 10 messages to read their ages. Never done on a FIFO queue or one with a redrive policy.
+    #[serde(default)]
+    pub sample: bool,
+    /// Finds the job's own timestamp in a sampled message. It implies `sample`.
+    pub regexp: Option<Pattern>,
+}
+
+impl ItemAge {
+    pub fn samples(&self) -> bool {
+        self.sample || self.regexp.is_some()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Algorithm {
+    #[default]
+    #[serde(rename = "avg_10")]
+    Average,
+    #[serde(rename = "max_10")]
+    Maximum,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Steps {
+    /// From this many waiting jobs, add this many workers.
+    #[serde(default = "default_steps")]
+    pub steps: Bands,
+    /// The time between two steps.
+    #[serde(default = "Span::seconds::<60>")]
+    pub cooldown: Span,
+}
+
+fn default_steps() -> Bands {
+    Bands([(1, 1), (10, 10)].into())
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ratios {
+    /// From this many waiting plus running jobs, run this many workers.
+    #[serde(default = "default_ratios")]
+    pub ratios: Bands,
+}
+
+fn default_ratios() -> Bands {
+    Bands([(1, 1), (10, 2), (30, 5)].into())
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AddRemove {
+    /// The number of waiting jobs to hold.
+    pub length: u32,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WaitTarget {
+    /// 95% of jobs start within this time.
+    #[serde(default = "Span::seconds::<120>")]
+    pub wait: Span,
+    /// A first guess of the mean job time, until it has been measured.
+    pub job_time: Option<Span>,
+}

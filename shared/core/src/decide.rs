@@ -1,0 +1,202 @@
+//! The one decision.
+
+use jiff::Timestamp;
+
+use crate::census::{Census, Judge};
+use crate::config::{Pool, Rule};
+use crate::limits::Limits;
+use crate::load::{Load, workers_for};
+use crate::profiles::grants;
+use crate::release::{self, Target};
+use crate::rules::{self, Demand};
+use crate::situation::Situation;
+use crate::{Action, Limit, Memory, Observation, Plan, Reason, Summary, adoption, age, alarm_feed};
+
+/// Decides what to do with one pool. It does no I/O, reads no clock and cannot fail: what is unknown is a reason to hold.
+///
+/// The observation must have one entry in `queues` for each of the pool's queues.
+pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: Timestamp) -> Plan {
+    let mut reasons = Vec::new();
+    let last_tick = memory.last_tick.replace(now);
+    let load = Load::new(pool, observation, now, &mut reasons);
+    let (age, age_source) = age::measure(pool, observation, &load, &mut memory.waiting_since, now, &mut reasons);
+    memory.release.begin_tick(load.quiet, now);
+
+    let known = |count: u64| load.complete.then_some(count);
+    let summary = Summary {
+        waiting: known(load.waiting.saturating_add(load.held)),
+        running: known(load.running),
+        delayed: known(load.delayed),
+        held: load.held,
+        age_s: load.complete.then_some(age.as_secs_f64()),
+        min: pool.min,
+        max: pool.max,
+        ..Summary::default()
+    };
+    let mut plan = Plan { actions: Vec::new(), reasons, memory, summary };
+    let fleet = match &observation.fleet {
+        Ok(fleet) => fleet,
+        Err(failure) => {
+            plan.reasons.push(Reason::FleetUnreadable { failure: failure.clone() });
+            return plan;
+        }
+    };
+    if let Some(Err(failure)) = &observation.work {
+        plan.reasons.push(Reason::AgentsUnreadable { failure: failure.clone() });
+    }
+
+    let memory = &mut plan.memory;
+    let agents = pool.has_agents() && matches!(observation.work, Some(Ok(_)));
+    memory.agents_since = pool.has_agents().then(|| memory.agents_since.unwrap_or(now));
+    memory.boot.learn(pool, fleet);
+    let boot_time = memory.boot.estimate(pool);
+    let census = Census::take(fleet, Judge { pool, load: &load, memory, agents, now });
+    let limits = Limits::new(pool, observation, fleet, &load, boot_time, now);
+    let situation = Situation {
+        pool,
+        observation,
+        fleet,
+        now,
+        last_tick,
+        load: &load,
+        age,
+        age_source,
+        census,
+        limits,
+        boot_time,
+        agents,
+    };
+    count_workers(&situation, &mut plan.summary);
+
+    match reason_to_leave_alone(&situation) {
+        Some(reason) => {
+            plan.reasons.push(reason);
+            plan.memory.expected_size = None;
+        }
+        None => steer(&situation, &mut plan),
+    }
+    plan
+}
+
+fn count_workers(situation: &Situation, summary: &mut Summary) {
+    let Situation { census, fleet, limits, load, .. } = situation;
+    // A fleet that cannot list its workers is taken at its word.
+    let unlisted = if fleet.workers.is_empty() && fleet.victims == crate::Victims::Any { fleet.desired } else { 0 };
+    (summary.min, summary.max, summary.desired) = (limits.min, limits.max, Some(fleet.desired));
+    (summary.workers, summary.booting, summary.draining) =
+        (Some(census.live + unlisted), census.booting, census.draining);
+    summary.idle = match situation.agents {
+        true => Some(census.idle),
+        false => load.complete.then(|| (census.ready + unlisted).saturating_sub(workers_for(load.running, load.slots))),
+    };
+}
+
+fn reason_to_leave_alone(situation: &Situation) -> Option<Reason> {
+    let Situation { pool, observation, fleet, now, .. } = situation;
+    let owner = fleet.controls.as_ref().and_then(|controls| controls.owner.as_ref());
+    if let Some(owner) = owner.filter(|owner| **owner != *observation.owner && !pool.dry_run) {
+        return Some(Reason::OtherOwner { owner: owner.clone() });
+    }
+    if let Some(pause) = observation.pause.filter(|pause| pause.holds_at(*now) && pause.size.is_none()) {
+        return Some(Reason::Paused { until: pause.until });
+    }
+    fleet.settling.clone().map(|why| Reason::Settling { why })
+}
+
+fn steer(situation: &Situation, plan: &mut Plan) {
+    let Situation { pool, fleet, load, .. } = situation;
+    adoption::keep_up(situation, &mut plan.memory.adoption, &mut plan.actions);
+
+    // With no count at all a rule has nothing to say, and must learn nothing.
+    let blind = !load.complete && load.waiting == 0;
+    let demand = match blind {
+        true => Demand::keeping(situation.capacity()),
+        false => rules::demand(situation, &mut plan.memory, &mut plan.reasons),
+    };
+    let (grow_to, keep) = bound(situation, &demand, plan);
+    let size = grown_size(situation, grow_to, keep, plan);
+    if size > fleet.desired {
+        plan.actions.push(Action::Resize { from: fleet.desired, to: size, if_quiet: false });
+    }
+    situation.census.explain(pool, fleet, &mut plan.reasons);
+    notice_outside_change(situation, plan);
+
+    let left = release::plan(situation, Target { size, keep, most_released: demand.most_released }, plan);
+    plan.memory.expected_size = Some(left);
+    plan.summary.service = demand.service;
+    if situation.agents {
+        grants::plan(situation, &mut plan.actions);
+    }
+}
+
+/// Applies what holds under every rule, and then the limits. Returns the capacity to reach, and that to keep.
+fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> (u32, u32) {
+    let Situation { pool, fleet, load, limits, .. } = situation;
+    let capacity = situation.capacity();
+    let (mut grow_to, mut keep) = (demand.grow_to, demand.keep.max(demand.grow_to));
+    if load.waiting > 0 && grow_to == 0 {
+        (grow_to, keep) = (1, keep.max(1));
+        plan.reasons.extend((capacity == 0).then_some(Reason::FirstWorker { waiting: load.waiting }));
+    }
+    if pool.rounds_to_zones() && fleet.zones > 1 && grow_to > 0 {
+        let to = grow_to.checked_next_multiple_of(fleet.zones).unwrap_or(u32::MAX);
+        keep = keep.max(to);
+        if grow_to > capacity && to > grow_to {
+            grow_to = to;
+            plan.reasons.push(Reason::RoundedToZones { zones: fleet.zones, to });
+        }
+    }
+    if let Some(usable) = load.usable.filter(|_| pool.has_agents()) {
+        plan.reasons.extend((grow_to > usable).then_some(Reason::Capped {
+            asked: grow_to,
+            to: usable,
+            by: Limit::Profile,
+        }));
+        (grow_to, keep) = (grow_to.min(usable), keep.min(usable));
+    }
+    let (running, for_running) = (situation.running(), workers_for(situation.running(), load.slots));
+    let mut asked = grow_to.max(keep.min(capacity));
+    if for_running.min(capacity) > asked {
+        asked = for_running.min(capacity);
+        plan.reasons.push(Reason::RunningJobs { running, need: asked });
+    }
+    plan.reasons.extend(limits.explain(asked));
+    plan.summary.asked = Some(asked);
+    plan.summary.wanted = Some(limits.clamp(asked));
+    plan.summary.at_max =
+        load.waiting > 0 && asked > limits.max && !matches!(limits.max_by, Limit::Profile | Limit::Pause);
+
+    let protected_jobs = if limits.is_binding_on_jobs() { 0 } else { for_running };
+    (limits.clamp(grow_to), limits.clamp(keep.max(for_running)).max(protected_jobs))
+}
+
+/// The desired size after this tick's growth, if any.
+fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &mut Plan) -> u32 {
+    let Situation { fleet, census, limits, load, .. } = situation;
+    let outsiders = &mut plan.memory.outsiders;
+    *outsiders = load.probing.then(|| outsiders.unwrap_or(census.outsiders).min(census.outsiders));
+    // Stand-ins may ail too, as with a broken image, so they at most double the fleet.
+    let extra = census.ailing().min(grow_to) + if grow_to > 0 { outsiders.unwrap_or(census.outsiders) } else { 0 };
+    let mut size = grow_to + extra;
+    if release::holds_excess(situation) && census.unsettled == 0 {
+        // Somebody lowered the size, and protection kept the workers. Take back those that are needed.
+        size = size.max(keep.min(census.live));
+    }
+    size = size.min(limits.max);
+    if let Some(share) = situation.observation.share.filter(|share| size > share.available.max(fleet.desired)) {
+        plan.reasons.push(Reason::Capped { asked: size, to: share.available, by: Limit::Budget });
+        size = share.available;
+    }
+    size.max(fleet.desired)
+}
+
+fn notice_outside_change(situation: &Situation, plan: &mut Plan) {
+    let to = situation.fleet.desired;
+    let Some(from) = plan.memory.expected_size.filter(|&from| from != to && situation.census.unsettled == 0) else {
+        return;
+    };
+    let policy_was_due = matches!(situation.pool.rule, Rule::Steps(_))
+        || situation.last_tick.is_some_and(|at| crate::time::since(at, situation.now) > alarm_feed::STALE_AFTER);
+    let by_policy = to > from && policy_was_due && alarm_feed::alarms_grow(situation.observation, situation.now);
+    plan.reasons.push(if by_policy { Reason::GrownByPolicy { from, to } } else { Reason::ChangedOutside { from, to } });
+}

@@ -1,0 +1,99 @@
+//! When, where and how much a queue may be processed.
+
+mod clock;
+pub(crate) mod grants;
+mod node_group;
+mod week;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub use clock::{ClockTime, Days, Zone};
+pub(crate) use node_group::Prospect;
+pub use week::{Hours, MINUTES_PER_WEEK, hidden_periods, period_at, period_at_minute};
+
+use crate::Worker;
+use crate::config::{Period, Profile};
+
+/// What a profile allows at one instant. A cap of `None` is no cap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Opening {
+    pub open: bool,
+    pub max_node_threads: Option<u32>,
+    pub max_cluster_threads: Option<u32>,
+}
+
+impl Opening {
+    pub const CLOSED: Self = Self { open: false, max_node_threads: None, max_cluster_threads: None };
+    pub const UNRESTRICTED: Self = Self { open: true, ..Self::CLOSED };
+
+    /// Whether any job can start: a cap of zero is as good as closed.
+    pub fn admits_jobs(&self) -> bool {
+        self.open && self.max_node_threads != Some(0) && self.max_cluster_threads != Some(0)
+    }
+}
+
+impl Profile {
+    pub fn at(&self, now: Timestamp) -> Opening {
+        self.opening(period_at(&self.periods, &self.time_zone, now))
+    }
+
+    /// What the period with this index allows.
+    pub fn opening(&self, period: Option<usize>) -> Opening {
+        match period.map(|index| &self.periods[index]) {
+            Some(&Period { max_node_threads, max_cluster_threads, .. }) if self.is_enabled() => {
+                Opening { open: true, max_node_threads, max_cluster_threads }
+            }
+            _ => Opening::CLOSED,
+        }
+    }
+
+    /// When what it allows next changes.
+    pub fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
+        let present = self.at(now);
+        week::next_time(&self.periods, &self.time_zone, now, |period| self.opening(period) != present)
+    }
+
+    /// When it next admits jobs, as in "Mon 22:00 Europe/London".
+    pub fn next_opening(&self, now: Timestamp) -> Option<String> {
+        let at = week::next_time(&self.periods, &self.time_zone, now, |period| self.opening(period).admits_jobs())?;
+        Some(format!("{} {}", self.time_zone.0.to_datetime(at).strftime("%a %H:%M"), self.time_zone))
+    }
+
+    /// Whether the worker is in the profile's node group.
+    pub fn runs_on(&self, worker: &Worker) -> bool {
+        self.group.as_ref().is_none_or(|group| group.contains(worker))
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.group.as_ref().is_none_or(|group| group.enabled)
+    }
+
+    fn openings(&self) -> impl Iterator<Item = Opening> {
+        week::periods_in_force(&self.periods).into_iter().map(|period| self.opening(period))
+    }
+
+    pub(crate) fn has_cluster_cap(&self) -> bool {
+        self.periods.iter().any(|period| period.max_cluster_threads.is_some())
+    }
+
+    /// The lowest cluster cap of the week, with closed hours as zero.
+    pub(crate) fn least_cluster_threads(&self) -> Option<u32> {
+        self.openings().filter_map(|at| if at.admits_jobs() { at.max_cluster_threads } else { Some(0) }).min()
+    }
+
+    /// Why no job can ever start, with the fix.
+    pub(crate) fn never_opens(&self) -> Option<&'static str> {
+        if !self.is_enabled() {
+            Some("its node group is disabled; set enabled = true")
+        } else if self.group.as_ref().is_some_and(|group| group.include.as_ref().is_some_and(Vec::is_empty)) {
+            Some("its node group includes no worker; list some")
+        } else if self.periods.is_empty() {
+            Some("it has no periods; add one")
+        } else if !self.openings().any(|opening| opening.admits_jobs()) {
+            Some("every period in force has a cap of 0; raise one")
+        } else {
+            None
+        }
+    }
+}

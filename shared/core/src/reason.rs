@@ -1,0 +1,460 @@
+//! Why a pool was changed or left alone. Each reason carries its numbers and prints as one plain sentence.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Algorithm;
+use crate::time::{Friendly, seconds};
+use crate::{Failure, WorkerId, progress, rules};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "code", rename_all = "snake_case")]
+pub enum Reason {
+    // What could not be seen.
+    QueueUnreadable {
+        queue: String,
+        failure: Failure,
+    },
+    QueuePartial {
+        queue: String,
+        why: String,
+    },
+    FleetUnreadable {
+        failure: Failure,
+    },
+    AgentsUnreadable {
+        failure: Failure,
+    },
+
+    // Why the fleet is left alone.
+    OtherOwner {
+        owner: String,
+    },
+    Paused {
+        until: Option<Timestamp>,
+    },
+    Settling {
+        why: String,
+    },
+    QueuePaused {
+        queue: String,
+        waiting: u64,
+    },
+    Closed {
+        profile: Arc<str>,
+        waiting: u64,
+        opens: Option<String>,
+    },
+    NoEligibleWorker {
+        profile: Arc<str>,
+        waiting: u64,
+    },
+
+    // What the rule asked for.
+    Backlog {
+        waiting: u64,
+        per_worker: u32,
+        need: u32,
+    },
+    NothingWaiting {
+        running: u64,
+    },
+    Age {
+        #[serde(with = "seconds")]
+        age: Duration,
+        #[serde(with = "seconds")]
+        max_age: Duration,
+        source: AgeSource,
+        add: u32,
+    },
+    NotSampled {
+        queue: String,
+        why: String,
+    },
+    Step {
+        waiting: u64,
+        add: u32,
+    },
+    Calm {
+        size: u32,
+        #[serde(with = "seconds")]
+        left: Duration,
+    },
+    AlarmsGrow {
+        waiting: u64,
+    },
+    Ratio {
+        jobs: u64,
+        need: u32,
+    },
+    Length {
+        waiting: u64,
+        length: u32,
+        change: i8,
+    },
+    WaitTarget {
+        finding: rules::wait_target::Finding,
+    },
+    NoProgress {
+        finding: progress::Finding,
+    },
+
+    // Which limit bound.
+    FirstWorker {
+        waiting: u64,
+    },
+    RunningJobs {
+        running: u64,
+        need: u32,
+    },
+    RoundedToZones {
+        zones: u32,
+        to: u32,
+    },
+    Raised {
+        asked: u32,
+        to: u32,
+        by: Limit,
+    },
+    Capped {
+        asked: u32,
+        to: u32,
+        by: Limit,
+    },
+
+    // What happened to the fleet.
+    ChangedOutside {
+        from: u32,
+        to: u32,
+    },
+    GrownByPolicy {
+        from: u32,
+        to: u32,
+    },
+    LaunchFailed {
+        missing: u32,
+        cause: String,
+    },
+    NeverCameUp {
+        workers: u32,
+        #[serde(with = "seconds")]
+        deadline: Duration,
+    },
+    NotReplaced {
+        workers: u32,
+        because: Obstacle,
+    },
+    Silent {
+        workers: u32,
+    },
+    Stopping {
+        workers: u32,
+    },
+
+    // Releases.
+    Released {
+        worker: WorkerId,
+        cause: Cause,
+    },
+    Shrunk {
+        by: u32,
+    },
+    Draining {
+        workers: u32,
+    },
+    DrainCancelled {
+        workers: u32,
+    },
+    Kept {
+        surplus: u32,
+        because: Obstacle,
+    },
+    MissedWindow {
+        worker: WorkerId,
+    },
+    RolloutWaits {
+        outdated: u32,
+        because: Obstacle,
+    },
+    Leaving {
+        workers: u32,
+    },
+}
+
+/// Where an age came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgeSource {
+    /// How long the queue has shown waiting jobs at every reading.
+    Waiting,
+    /// The queue service's own figure.
+    Service,
+    /// Messages were read. `unmatched` of them had no timestamp that the regexp found.
+    Sampled { algorithm: Algorithm, messages: u32, unmatched: u32 },
+}
+
+/// What set a floor or a ceiling.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Pool,
+    Fleet,
+    Schedule,
+    Profile,
+    Budget,
+    Pause,
+    UnreadableFloor,
+}
+
+/// Why a worker goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Surplus,
+    EndOfPaidHour { minute: u32 },
+    Volunteered,
+    AboveDesired,
+    OverLimit,
+    Outdated,
+    NeverCameUp,
+}
+
+/// Why a worker stays.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// Nobody knows which workers hold the jobs.
+    JobsAbout,
+    NotQuietForLong,
+    Cpu {
+        percent: f64,
+    },
+    Busy,
+    /// More jobs are running than agents account for, so a worker with no agent may have one.
+    UnexplainedJobs,
+    Booting,
+    IdleTime(#[serde(with = "seconds")] Duration),
+    PaidHour(#[serde(with = "seconds")] Duration),
+    NoLaunchTime,
+    Pace,
+    Exempt,
+    ReleaseUnsettled,
+    SelfProtected,
+}
+
+impl Reason {
+    /// Whether something that the decision needed could not be read, or the fleet is somebody else's.
+    pub fn is_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::QueueUnreadable { .. }
+                | Self::QueuePartial { .. }
+                | Self::FleetUnreadable { .. }
+                | Self::AgentsUnreadable { .. }
+                | Self::OtherOwner { .. }
+        )
+    }
+
+    /// The one worker that it is about.
+    pub fn worker(&self) -> Option<&WorkerId> {
+        match self {
+            Self::Released { worker, .. } | Self::MissedWindow { worker } => Some(worker),
+            _ => None,
+        }
+    }
+
+    /// Whether it tells of a change that somebody else made, which is audited like one of ours.
+    pub fn is_outside_change(&self) -> bool {
+        matches!(self, Self::ChangedOutside { .. } | Self::GrownByPolicy { .. })
+    }
+}
+
+/// Prints "1 worker" or "2 workers".
+#[derive(Debug, Clone, Copy)]
+pub struct Workers(pub u32);
+
+impl fmt::Display for Workers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} worker{}", self.0, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+/// Prints "1 job" or "2 jobs".
+#[derive(Debug, Clone, Copy)]
+pub struct Jobs(pub u64);
+
+impl fmt::Display for Jobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} job{}", self.0, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const HOLDS: &str = "so nothing is released";
+        match self {
+            Self::QueueUnreadable { queue, failure } => write!(f, "queue {queue} cannot be read, {HOLDS}: {failure}"),
+            Self::QueuePartial { queue, why } => write!(f, "queue {queue} was read only in part, {HOLDS}: {why}"),
+            Self::FleetUnreadable { failure } => write!(f, "the fleet cannot be read, so it is left alone: {failure}"),
+            Self::AgentsUnreadable { failure } => write!(f, "the agents' reports cannot be read, {HOLDS}: {failure}"),
+            Self::OtherOwner { owner } => write!(
+                f,
+                "the fleet is left alone, as its headcount:owner tag names {owner}; uninstall that owner, or remove the \
+                 tag if it is gone"
+            ),
+            Self::Paused { until: Some(until) } => write!(f, "the pool is paused until {until:.0}"),
+            Self::Paused { until: None } => write!(f, "the pool is paused until it is resumed"),
+            Self::Settling { why } => write!(f, "the fleet is left alone for now: {why}"),
+            Self::QueuePaused { queue, waiting } => write!(f, "{} held back: queue {queue} is paused", Jobs(*waiting)),
+            Self::Closed { profile, waiting, opens } => {
+                write!(f, "{} held back: profile {profile} ", Jobs(*waiting))?;
+                match opens {
+                    Some(opens) => write!(f, "is closed until {opens}"),
+                    None => write!(f, "is closed and never opens"),
+                }
+            }
+            Self::NoEligibleWorker { profile, waiting } => {
+                write!(
+                    f,
+                    "{} held back: no worker of this fleet is in the node group of profile {profile}",
+                    Jobs(*waiting)
+                )
+            }
+            Self::Backlog { waiting, per_worker, need } => {
+                write!(f, "{} waiting, at {per_worker} a worker, asks for {}", Jobs(*waiting), Workers(*need))
+            }
+            Self::NothingWaiting { running } => write!(f, "nothing is waiting, with {} running", Jobs(*running)),
+            Self::Age { age, max_age, source, add } => {
+                write!(f, "jobs have waited {} ({source}), ", Friendly(*age))?;
+                match (age >= max_age, add) {
+                    (false, _) => write!(f, "under max_age {}", Friendly(*max_age)),
+                    (true, 0) => write!(f, "at or over max_age {}", Friendly(*max_age)),
+                    (true, _) => write!(f, "at or over max_age {}, which adds {}", Friendly(*max_age), Workers(*add)),
+                }
+            }
+            Self::NotSampled { queue, why } => {
+                write!(f, "no message of queue {queue} was read, so algorithm and regexp have no effect: {why}")
+            }
+            Self::Step { waiting, add } => write!(f, "{} waiting adds {}", Jobs(*waiting), Workers(*add)),
+            Self::Calm { size, left } => {
+                write!(f, "the last step, to {}, holds for {} more", Workers(*size), Friendly(*left))
+            }
+            Self::AlarmsGrow { waiting } => {
+                write!(f, "{} waiting; the alarm's step policies add workers", Jobs(*waiting))
+            }
+            Self::Ratio { jobs, need } => write!(f, "{} waiting or running asks for {}", Jobs(*jobs), Workers(*need)),
+            Self::Length { waiting, length, change } => {
+                let ask = ["one worker fewer", "no change", "one more worker"][(change.signum() + 1) as usize];
+                write!(f, "{} waiting, against a length of {length}, asks for {ask}", Jobs(*waiting))
+            }
+            Self::WaitTarget { finding } => finding.fmt(f),
+            Self::NoProgress { finding } => finding.fmt(f),
+            Self::FirstWorker { waiting } => write!(f, "{} waiting needs at least one worker", Jobs(*waiting)),
+            Self::RunningJobs { running, need } => write!(f, "{} running keeps {}", Jobs(*running), Workers(*need)),
+            Self::RoundedToZones { zones, to } => write!(f, "rounded up to {} for {zones} zones", Workers(*to)),
+            Self::Raised { asked, to, by } => write!(f, "{} raises {asked} to {}", by.name("min"), Workers(*to)),
+            Self::Capped { asked, to, by } => write!(f, "{} caps {asked} at {}", by.name("max"), Workers(*to)),
+            Self::ChangedOutside { from, to } => write!(
+                f,
+                "something else changed the desired size from {from} to {to}; pause the pool to keep such a change"
+            ),
+            Self::GrownByPolicy { from, to } => write!(f, "a step policy grew the fleet from {from} to {to}"),
+            Self::LaunchFailed { missing, cause } => write!(f, "{} could not be launched: {cause}", Workers(*missing)),
+            Self::NeverCameUp { workers, deadline } => {
+                write!(f, "{} not counted, having not come up within {}", Workers(*workers), Friendly(*deadline))
+            }
+            Self::NotReplaced { workers, because } => write!(f, "replacing {} waits: {because}", Workers(*workers)),
+            Self::Silent { workers } => {
+                write!(f, "{} neither counted nor released, as a silent agent may be busy", Workers(*workers))
+            }
+            Self::Stopping { workers } => write!(f, "{} not counted, having stopped taking jobs", Workers(*workers)),
+            Self::Released { worker, cause } => write!(f, "{worker} goes: {cause}"),
+            Self::Shrunk { by } => write!(f, "the desired size falls by the surplus of {}", Workers(*by)),
+            Self::Draining { workers } => write!(f, "{} draining, to go once idle", Workers(*workers)),
+            Self::DrainCancelled { workers } => write!(f, "{} sent back to work", Workers(*workers)),
+            Self::Kept { surplus, because } => write!(f, "a surplus of {} is kept: {because}", Workers(*surplus)),
+            Self::MissedWindow { worker } => {
+                write!(f, "{worker} missed its release window and is kept for the next hour")
+            }
+            Self::RolloutWaits { outdated, because } => {
+                write!(f, "the rollout waits for {} to be replaced: {because}", Workers(*outdated))
+            }
+            Self::Leaving { workers } => write!(f, "the termination of {} waits for jobs to end", Workers(*workers)),
+        }
+    }
+}
+
+impl Limit {
+    fn name(self, bound: &str) -> String {
+        match self {
+            Self::Pool => format!("the pool's {bound}"),
+            Self::Fleet => format!("the fleet's own {bound}"),
+            Self::Schedule => format!("the scheduled {bound}"),
+            Self::Profile => "what the profiles allow".to_owned(),
+            Self::Budget => "the pool's share of its budget".to_owned(),
+            Self::Pause => "the pause's fixed size".to_owned(),
+            Self::UnreadableFloor => "unreadable_floor".to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for AgeSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Waiting => write!(f, "the time for which the queue has shown waiting jobs"),
+            Self::Service => write!(f, "the queue's own age figure"),
+            Self::Sampled { algorithm, messages, unmatched } => {
+                let how = if *algorithm == Algorithm::Average { "mean" } else { "oldest" };
+                write!(f, "the {how} of {messages} sampled")?;
+                if *unmatched > 0 {
+                    write!(f, "; the regexp did not match {unmatched}, whose sent time was used")?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Surplus => write!(f, "it is surplus"),
+            Self::EndOfPaidHour { minute } => write!(f, "it is surplus at minute {minute} of its hour"),
+            Self::Volunteered => write!(f, "it is surplus and asked to be retired"),
+            Self::AboveDesired => write!(f, "the fleet is above its desired size"),
+            Self::OverLimit => write!(f, "the fleet is above its max"),
+            Self::Outdated => write!(f, "it is outdated"),
+            Self::NeverCameUp => write!(f, "it never came up"),
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::JobsAbout => write!(
+                f,
+                "the queues have jobs and any worker may be busy; to release workers meanwhile, set workers to \
+                 \"agent\", \"self-protecting\" or \"interruptible\""
+            ),
+            Self::NotQuietForLong => write!(f, "the queues must be quiet for three readings and two minutes"),
+            Self::Cpu { percent } => write!(f, "CPU use of {percent:.0}% suggests work that the queue does not show"),
+            Self::Busy => write!(f, "no worker that could go is idle"),
+            Self::UnexplainedJobs => write!(f, "more jobs are running than the agents report, so it may be at work"),
+            Self::Booting => write!(f, "workers are still booting"),
+            Self::IdleTime(left) => write!(f, "idle_time has {} to run", Friendly(*left)),
+            Self::PaidHour(left) => {
+                write!(f, "the next release window, at the end of a paid hour, opens in {}", Friendly(*left))
+            }
+            Self::NoLaunchTime => write!(f, "launch times are unknown, so minute 55 cannot be found"),
+            Self::Pace => write!(f, "workers go a few at a time"),
+            Self::Exempt => write!(f, "the workers were protected by hand, or have the marker file"),
+            Self::ReleaseUnsettled => write!(f, "an earlier release has yet to show in the fleet"),
+            Self::SelfProtected => write!(f, "workers go when they drop their own protection"),
+        }
+    }
+}

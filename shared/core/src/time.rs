@@ -1,0 +1,76 @@
+//! Arithmetic on instants, and times as people write and read them.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+/// The time from `then` to `now`; zero if another machine's clock put `then` in the future.
+#[inline]
+pub fn since(then: Timestamp, now: Timestamp) -> Duration {
+    Duration::try_from(now.duration_since(then)).unwrap_or_default()
+}
+
+/// `span` after `start`, or the end of time.
+#[inline]
+pub fn after(start: Timestamp, span: Duration) -> Timestamp {
+    start.checked_add(span).unwrap_or(Timestamp::MAX)
+}
+
+/// Reads `90s`, `2m`, `1h 30m` or `14d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    text.trim()
+        .to_lowercase()
+        .parse::<Span>()
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .ok()
+        .and_then(|signed| Duration::try_from(signed).ok())
+        .ok_or_else(|| format!("{text:?} is not a duration; write a number with its unit, as in 90s, 2m or 1h 30m"))
+}
+
+/// Reads RFC 3339, RFC 2822, `2027-01-02 10:00:00 UTC` or Unix seconds or milliseconds. No offset means UTC.
+pub fn parse_timestamp(text: &str) -> Option<Timestamp> {
+    let text = text.trim();
+    if let Ok(number) = text.parse::<f64>() {
+        // As seconds, 1e11 is in the year 5138; as milliseconds, in 1973.
+        let seconds = if number >= 1e11 { number / 1000.0 } else { number };
+        return Timestamp::from_duration(SignedDuration::try_from_secs_f64(seconds).ok()?).ok();
+    }
+    let iso = text.to_uppercase().replace('/', "-").replace(" +", "+").replace(" -", "-");
+    let iso = iso.trim_end_matches("UTC").trim_end_matches("GMT").trim_end();
+    iso.parse::<Timestamp>()
+        .or_else(|_| iso.parse::<DateTime>().and_then(|civil| Offset::UTC.to_timestamp(civil)))
+        .or_else(|_| jiff::fmt::rfc2822::parse(text).map(|zoned| zoned.timestamp()))
+        .ok()
+}
+
+/// Prints a duration to the second, as in `1h 30m`.
+#[derive(Debug, Clone, Copy)]
+pub struct Friendly(pub Duration);
+
+impl fmt::Display for Friendly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whole = if self.0.as_secs() == 0 { self.0 } else { Duration::from_secs(self.0.as_secs()) };
+        write!(f, "{:#}", SignedDuration::try_from(whole).unwrap_or(SignedDuration::MAX))
+    }
+}
+
+/// Stores a duration as a number of seconds: `#[serde(with = "seconds")]`.
+pub mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_f64(span.as_millis() as f64 / 1000.0)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(from)?).map_err(D::Error::custom)
+    }
+}
