@@ -1,1 +1,29 @@
 //! One tick of Headcount: observe, decide, act, record.
+//!
+//! The [`Engine`] reads through [`Queue`] and [`Fleet`], keeps its memory in a [`Store`], and leaves every choice to
+//! [`headcount_core::decide`]. It knows no vendor.
+
+mod act;
+mod agents;
+mod backend;
+mod clock;
+mod engine;
+mod history;
+mod leave;
+mod observe;
+mod pool_state;
+mod report;
+mod secrets;
+pub mod store;
+mod tick;
+
+pub use agents::{AgentBook, agent_key};
+pub use async_trait::async_trait;
+pub use backend::*;
+pub use clock::*;
+pub use engine::*;
+pub use history::{HISTORY_KEPT, History};
+pub use observe::Peek;
+pub use pool_state::{PoolBook, PoolState, Stored};
+pub use report::*;
+pub use secrets::*;

@@ -1,0 +1,150 @@
+//! Takes a plan's actions, with the last checks that stand between a decision and the end of a worker.
+
+use std::mem::discriminant;
+
+use futures::future::join_all;
+use headcount_core::handshake::{Drain, Swap};
+use headcount_core::{Action, Failure, FailureKind, Proof};
+use tokio::time::Instant;
+
+use crate::observe::read_queues;
+use crate::{AgentBook, Clock, Connected, Effect, Outcome, QueueExtras, agent_key, timed};
+
+const STORE_WRITES_AT_ONCE: usize = 32;
+
+pub(crate) struct Actor<'a> {
+    pub connected: &'a Connected,
+    pub agents: AgentBook,
+    pub key_prefix: Option<&'a str>,
+    pub clock: &'a dyn Clock,
+    /// No call begins after this, so that none is in flight when the lease ends.
+    pub deadline: Instant,
+    /// Why nothing more may be taken away in this tick.
+    pub no_shrinking: Option<String>,
+    /// The last look at the queues found a job.
+    pub saw_work: bool,
+}
+
+impl Actor<'_> {
+    pub async fn take_all(&mut self, actions: Vec<Action>) -> Vec<Outcome> {
+        let mut results = Vec::with_capacity(actions.len());
+        for alike in actions.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
+            for batch in alike.chunks(self.at_once(&alike[0])) {
+                let mut unread = None;
+                if self.no_shrinking.is_none() && batch.iter().any(Action::needs_quiet) {
+                    unread = self.look_again().await.err();
+                }
+                let effects = match unread {
+                    Some(failure) => vec![Effect::Failed { failure }; batch.len()],
+                    None => join_all(batch.iter().map(|action| self.take(action))).await,
+                };
+                for (action, effect) in batch.iter().zip(&effects) {
+                    // One worker that the fleet will not give up says nothing of the others.
+                    if let Effect::Failed { failure } = effect
+                        && !(matches!(action, Action::Release { .. }) && is_about_one_worker(failure))
+                    {
+                        self.no_shrinking = Some("an earlier call failed".to_owned());
+                    }
+                }
+                results.extend(effects);
+            }
+        }
+        actions.into_iter().zip(results).map(|(action, result)| Outcome { action, result }).collect()
+    }
+
+    fn at_once(&self, action: &Action) -> usize {
+        match action {
+            Action::Drain { .. } | Action::Grant { .. } => STORE_WRITES_AT_ONCE,
+            Action::Release { .. } | Action::FinishLeave { .. } | Action::ExtendLeave { .. } => {
+                self.connected.fleet.parallel_releases().max(1)
+            }
+            Action::Configure { .. } | Action::Protect { .. } | Action::Resize { .. } => 1,
+        }
+    }
+
+    async fn look_again(&mut self) -> Result<(), Failure> {
+        for reading in read_queues(self.connected, QueueExtras::default()).await {
+            let unread = |failure: Failure| Failure::refused(format!("the queue could not be read again: {failure}"));
+            if !reading.map_err(unread)?.is_quiet() {
+                self.no_shrinking = Some("a job arrived after the decision".to_owned());
+                self.saw_work = true;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take(&self, action: &Action) -> Effect {
+        if let Some(why) = self.no_shrinking.as_ref().filter(|_| action.shrinks()) {
+            return Effect::Withheld { why: why.clone() };
+        }
+        if Instant::now() > self.deadline {
+            return out_of_time();
+        }
+        let fleet = &self.connected.fleet;
+        let done = |()| Effect::Done;
+        let result = match action {
+            Action::Configure { control } => timed(fleet.configure(control)).await.map(done),
+            Action::Protect { workers, on } => timed(fleet.protect(workers, *on)).await.map(done),
+            Action::Resize { to, .. } => timed(fleet.resize(*to)).await.map(done),
+            Action::Release { worker, shrink, proof } => self.end(worker, *proof, fleet.release(worker, *shrink)).await,
+            Action::FinishLeave { worker, proof } => self.end(worker, *proof, fleet.finish_leave(worker)).await,
+            Action::ExtendLeave { worker } => timed(fleet.extend_leave(worker)).await.map(done),
+            Action::Drain { worker, swap } => {
+                let swapped = self.agents.swap(&self.key(worker), *swap).await;
+                swapped.map(|(won, _)| if won { Effect::Done } else { agent_moved() })
+            }
+            Action::Grant { worker, grant } => {
+                self.agents.grant(&self.key(worker), grant.as_ref(), self.clock.now()).await.map(done)
+            }
+        };
+        result.unwrap_or_else(|failure| Effect::Failed { failure })
+    }
+
+    /// Commits the worker's drain, if it has one, and only then makes the call that ends it.
+    async fn end(
+        &self,
+        worker: &str,
+        proof: Proof,
+        call: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<Effect, Failure> {
+        let (key, commit) = (self.key(worker), Drain::committed(self.clock.now()));
+        let won = match proof {
+            Proof::Quiet | Proof::Interruptible => return timed(call).await.map(|()| Effect::Done),
+            Proof::Drained(from) => {
+                self.agents.swap(&key, Swap { from: Some(from), to: Some(commit) }).await.map(|r| r.0)
+            }
+            Proof::NeverReported => self.agents.commit_unreported(&key, commit).await,
+        };
+        if !won.map_err(|failure| Failure::refused(format!("its drain could not be committed: {failure}")))? {
+            return Ok(agent_moved());
+        }
+        let result =
+            if Instant::now() > self.deadline { Ok(out_of_time()) } else { timed(call).await.map(|()| Effect::Done) };
+        let certainly_alive = match &result {
+            Ok(effect) => *effect != Effect::Done,
+            Err(failure) => !failure.may_have_taken_effect() && failure.kind != FailureKind::Missing,
+        };
+        // A commit that was there before may belong to a call that is still on its way.
+        if certainly_alive && !matches!(proof, Proof::Drained(from) if from.is_committed()) {
+            // Should this fail too, a later tick sends the worker back to work.
+            let _ = self.agents.swap(&key, Swap { from: Some(commit), to: None }).await;
+        }
+        result
+    }
+
+    fn key(&self, worker: &str) -> String {
+        agent_key(&self.connected.pool.name, self.key_prefix, worker)
+    }
+}
+
+fn is_about_one_worker(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::Refused | FailureKind::Missing)
+}
+
+fn agent_moved() -> Effect {
+    Effect::Withheld { why: "its agent changed its record first".to_owned() }
+}
+
+fn out_of_time() -> Effect {
+    Effect::Withheld { why: "the tick ran out of time, so the next one will".to_owned() }
+}

@@ -1,0 +1,80 @@
+//! Agents' records in the store, as both the scaler and the agent read and write them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use headcount_core::Failure;
+use headcount_core::config::Pool;
+use headcount_core::handshake::{AgentRecord, Drain, Grant, Report, Swap};
+use headcount_core::time::after;
+use jiff::Timestamp;
+
+use crate::store::{Item, Store, Update, field, get_one};
+
+/// Longer than any wait of the drain hook, so that only the records of workers that are gone expire.
+const RECORD_KEPT: Duration = Duration::from_secs(7 * 86_400);
+
+/// The key of a worker's record. `prefix` is the fleet reading's `agent_key_prefix`.
+pub fn agent_key(pool: &str, prefix: Option<&str>, worker: &str) -> String {
+    prefix.map_or_else(|| format!("{pool}/{worker}"), |prefix| format!("{prefix}{worker}"))
+}
+
+/// An agent updates its own record and reads its pool's `terms#POOL` item, and needs no other access.
+#[derive(Clone)]
+pub struct AgentBook(pub Arc<dyn Store>);
+
+impl AgentBook {
+    pub async fn read(&self, keys: &[String]) -> Result<Vec<AgentRecord>, Failure> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.0.get(keys).await?.iter().map(record).collect()
+    }
+
+    /// Writes the agent's report, and returns its record.
+    pub async fn report(&self, key: &str, report: &Report) -> Result<AgentRecord, Failure> {
+        let update = Update::new().set("report", Some(report)).expiring(after(report.at, RECORD_KEPT));
+        record(&update.write(&*self.0, key).await?.item)
+    }
+
+    /// Returns whether the swap was won, and the record as it is now.
+    pub async fn swap(&self, key: &str, swap: Swap) -> Result<(bool, AgentRecord), Failure> {
+        let update = Update::new().expect("drain", swap.from.as_ref()).set("drain", swap.to.as_ref());
+        let updated = update.write(&*self.0, key).await?;
+        Ok((updated.applied, record(&updated.item)?))
+    }
+
+    /// Commits a drain of a worker whose agent has never reported, unless it now has.
+    pub(crate) async fn commit_unreported(&self, key: &str, drain: Drain) -> Result<bool, Failure> {
+        let update = Update::new().expect::<Report>("report", None).set("drain", Some(&drain));
+        Ok(update.expiring(after(drain.at, RECORD_KEPT)).write(&*self.0, key).await?.applied)
+    }
+
+    pub(crate) async fn grant(&self, key: &str, grant: Option<&Grant>, now: Timestamp) -> Result<(), Failure> {
+        Update::new().set("grant", grant).expiring(after(now, RECORD_KEPT)).write(&*self.0, key).await.map(drop)
+    }
+
+    /// Whether the pool's agents must wait for a grant. `None` if no scaler steers a pool of this name.
+    pub async fn needs_grant(&self, pool: &str) -> Result<Option<bool>, Failure> {
+        field(&get_one(&*self.0, &terms_key(pool)).await?, "needs_grant")
+    }
+
+    pub(crate) async fn publish_terms(&self, pool: &Pool) -> Result<(), Failure> {
+        let update = Update::new().set("needs_grant", Some(&pool.grants_slots()));
+        update.set("fleet", Some(&pool.fleet.identity())).write(&*self.0, &terms_key(&pool.name)).await.map(drop)
+    }
+
+    /// Leaves the terms alone if the pool's name has passed to another fleet.
+    pub(crate) async fn withdraw_terms(&self, pool: &Pool) -> Result<(), Failure> {
+        let update = Update::new().expect("fleet", Some(&pool.fleet.identity())).set::<bool>("needs_grant", None);
+        update.write(&*self.0, &terms_key(&pool.name)).await.map(drop)
+    }
+}
+
+fn terms_key(pool: &str) -> String {
+    format!("terms#{pool}")
+}
+
+fn record(item: &Item) -> Result<AgentRecord, Failure> {
+    Ok(AgentRecord { report: field(item, "report")?, drain: field(item, "drain")?, grant: field(item, "grant")? })
+}

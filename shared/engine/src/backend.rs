@@ -1,0 +1,119 @@
+//! What a queue and a fleet must do to be steered.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use headcount_core::config::Pool;
+use headcount_core::{Control, Failure, FleetReading, QueueReading, WorkerId};
+use serde::Serialize;
+
+use crate::AuditEntry;
+
+/// Where jobs wait. The engine puts a time limit on every call.
+#[async_trait]
+pub trait Queue: Send + Sync {
+    /// Counts the jobs without disturbing them. A count that cannot be had is an error, never zero. An extra that
+    /// cannot be had is left out.
+    async fn read(&self, extras: QueueExtras) -> Result<QueueReading, Failure>;
+
+    /// What will go wrong, for `headcount check`. It changes nothing.
+    async fn inspect(&self, _pool: &Pool) -> Vec<Advice> {
+        Vec::new()
+    }
+}
+
+/// Readings that cost more than the counts, and so are taken only for a rule that uses them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct QueueExtras {
+    pub age: bool,
+    pub rates: bool,
+    /// The user has allowed messages to be received.
+    pub sample: bool,
+}
+
+/// What can be resized. The engine puts a time limit on every call, and calls only what the fleet's reading offers.
+#[async_trait]
+pub trait Fleet: Send + Sync {
+    async fn observe(&self, extras: FleetExtras) -> Result<FleetReading, Failure>;
+
+    /// Sets the desired size.
+    async fn resize(&self, to: u32) -> Result<(), Failure>;
+
+    /// Ends one worker, in a fleet whose victims are `Named` or `Last`. With `shrink` the desired size falls by one,
+    /// and without it the size stays. This is not safe to repeat, so make one attempt only.
+    async fn release(&self, _worker: &str, _shrink: bool) -> Result<(), Failure> {
+        Err(Failure::refused("this fleet cannot end a named worker"))
+    }
+
+    /// How many calls of [`Fleet::release`] may be in flight at once.
+    fn parallel_releases(&self) -> usize {
+        1
+    }
+
+    /// Sets scale-in protection. A worker that has gone since the reading is no failure.
+    async fn protect(&self, _workers: &[WorkerId], _on: bool) -> Result<(), Failure> {
+        Err(Failure::refused("this fleet has no scale-in protection"))
+    }
+
+    async fn configure(&self, _control: &Control) -> Result<(), Failure> {
+        Err(Failure::refused("this fleet has no such setting"))
+    }
+
+    /// Keeps the drain hook waiting for a `Leaving` worker.
+    async fn extend_leave(&self, _worker: &str) -> Result<(), Failure> {
+        Err(Failure::refused("this fleet has no drain hook"))
+    }
+
+    /// Lets a `Leaving` worker terminate. One that already has is no failure.
+    async fn finish_leave(&self, _worker: &str) -> Result<(), Failure> {
+        Err(Failure::refused("this fleet has no drain hook"))
+    }
+
+    /// The highest CPU use of the last few minutes, from 0 to 100, for those of the workers that have a figure.
+    async fn cpu(&self, _workers: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
+        Ok(BTreeMap::new())
+    }
+
+    /// What will go wrong, for `headcount check`. It changes nothing.
+    async fn inspect(&self, _pool: &Pool) -> Vec<Advice> {
+        Vec::new()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct FleetExtras {
+    /// A node group selects by workers' labels, so they must be fresh.
+    pub labels: bool,
+}
+
+/// Where a pool's audit entries go.
+#[async_trait]
+pub trait Audit: Send + Sync {
+    async fn send(&self, entries: &[AuditEntry]) -> Result<(), Failure>;
+}
+
+/// Something that will go wrong, and its fix.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Advice {
+    pub severity: Severity,
+    pub problem: String,
+    pub fix: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Warning,
+    /// Headcount cannot do its job until this is fixed.
+    Error,
+}
+
+impl Advice {
+    pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, problem: problem.into(), fix: fix.into() }
+    }
+
+    pub fn error(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, problem: problem.into(), fix: fix.into() }
+    }
+}

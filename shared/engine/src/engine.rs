@@ -1,0 +1,127 @@
+//! The engine, and the pools that it is given.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use headcount_core::config::{Config, Pool};
+use headcount_core::{DAEMON, Failure};
+
+use crate::store::{Item, MemoryStore, Store, Update, Updated};
+use crate::{Audit, Clock, Fleet, PoolReport, Queue, SystemClock};
+
+/// The longest that one call of a back end may take. It is well inside the lease.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(12);
+/// How many groups [`Engine::tick`] works on at once, which bounds its memory and its open connections.
+const GROUPS_AT_ONCE: usize = 200;
+
+/// A pool with its back ends connected.
+#[derive(Clone)]
+pub struct Connected {
+    pub pool: Pool,
+    /// In the order of the pool's `queues`.
+    pub queues: Vec<Arc<dyn Queue>>,
+    pub fleet: Arc<dyn Fleet>,
+    pub audit: Option<Arc<dyn Audit>>,
+}
+
+/// Pools that tick together: all those of one budget, or a single pool with none.
+#[derive(Clone)]
+pub struct Group {
+    /// Its name and its most workers.
+    pub budget: Option<(String, u32)>,
+    pub pools: Vec<Connected>,
+}
+
+pub struct Engine {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) owner: Arc<str>,
+    /// Where a dry run keeps its memory, so as to write nothing.
+    pub(crate) scratch: Option<Arc<dyn Store>>,
+    groups: Vec<Group>,
+}
+
+impl Engine {
+    /// `config` gives the budgets that the pools name.
+    pub fn new(config: &Config, pools: Vec<Connected>, store: Arc<dyn Store>) -> Self {
+        let (mut groups, mut budgeted) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for connected in pools {
+            match connected.pool.budget.as_ref().and_then(|name| config.budgets.get_key_value(name)) {
+                Some((name, budget)) => budgeted.entry((name.clone(), budget.max)).or_default().push(connected),
+                None => groups.push(Group { budget: None, pools: vec![connected] }),
+            }
+        }
+        groups.extend(budgeted.into_iter().map(|(budget, pools)| Group { budget: Some(budget), pools }));
+        Self {
+            store: Arc::new(Timed(store)),
+            clock: Arc::new(SystemClock),
+            owner: DAEMON.into(),
+            scratch: None,
+            groups,
+        }
+    }
+
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Names who steers the fleets. A fleet that is tagged with another owner is left alone.
+    pub fn with_owner(self, owner: &str) -> Self {
+        Self { owner: owner.into(), ..self }
+    }
+
+    /// Decides and reports, but changes no fleet and writes no state.
+    pub fn dry_run(self) -> Self {
+        Self { scratch: Some(Arc::new(MemoryStore::default())), ..self }
+    }
+
+    pub fn store(&self) -> Arc<dyn Store> {
+        Arc::clone(&self.store)
+    }
+
+    pub fn clock(&self) -> &dyn Clock {
+        &*self.clock
+    }
+
+    /// For a caller that gives each group its own schedule with [`Engine::tick_group`].
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = &Connected> {
+        self.groups.iter().flat_map(|group| &group.pools)
+    }
+
+    /// One tick of every pool, side by side. The reports are in order of name.
+    pub async fn tick(&self) -> Vec<PoolReport> {
+        let ticks = stream::iter(0..self.groups.len()).map(|index| self.tick_group(&self.groups[index]));
+        let mut reports = ticks.buffer_unordered(GROUPS_AT_ONCE).concat().await;
+        reports.sort_by(|a, b| a.pool.cmp(&b.pool));
+        reports
+    }
+}
+
+/// Puts [`CALL_TIMEOUT`] on a call.
+pub async fn timed<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let late = |_| Failure::uncertain(format!("no answer within {}s", CALL_TIMEOUT.as_secs()));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(late)?
+}
+
+struct Timed(Arc<dyn Store>);
+
+#[async_trait::async_trait]
+impl Store for Timed {
+    async fn get(&self, keys: &[String]) -> Result<Vec<Item>, Failure> {
+        timed(self.0.get(keys)).await
+    }
+
+    async fn update(&self, key: &str, update: &Update) -> Result<Updated, Failure> {
+        timed(self.0.update(key, update)).await
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Failure> {
+        timed(self.0.delete(key)).await
+    }
+}

@@ -1,0 +1,107 @@
+//! Gathers a pool's observation.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::{join, join_all};
+use headcount_core::config::Rule;
+use headcount_core::handshake::AgentRecord;
+use headcount_core::tally::Tally;
+use headcount_core::{Failure, FleetReading, Observation, QueueReading, WorkerId};
+
+use crate::{AgentBook, Connected, Engine, FleetExtras, PoolBook, PoolState, QueueExtras, Stored, agent_key, timed};
+
+/// A record outlives its worker by this many seconds: an agent that is still shutting down must go on finding its
+/// drain committed.
+const RECORD_GRACE_S: i64 = 600;
+
+/// A look at a pool that takes no lease and writes nothing.
+#[derive(Debug, Clone)]
+pub struct Peek {
+    pub observation: Observation,
+    pub stored: Result<Stored, Failure>,
+}
+
+impl Engine {
+    /// For the publisher, `status` and `check`. It never samples messages.
+    pub async fn peek(&self, connected: &Connected) -> Peek {
+        let stored = PoolBook::new(self.store(), &connected.pool).read().await;
+        let extras = QueueExtras { age: true, ..QueueExtras::default() };
+        let (observation, _) = self.observe(connected, &mut stored.clone().unwrap_or_default(), extras).await;
+        Peek { observation, stored }
+    }
+
+    /// Also returns the keys of agents' records that are due for deletion, once the state is saved.
+    pub(crate) async fn observe(
+        &self,
+        connected: &Connected,
+        stored: &mut Stored,
+        extras: QueueExtras,
+    ) -> (Observation, Vec<String>) {
+        let pool = &connected.pool;
+        let labels = pool.lanes.iter().any(|lane| lane.profile.as_ref().is_some_and(|profile| profile.group.is_some()));
+        let (queues, fleet) =
+            join(read_queues(connected, extras), timed(connected.fleet.observe(FleetExtras { labels }))).await;
+        let mut observation = Observation {
+            pause: stored.pause,
+            alarm_fed_at: stored.feed.as_ref().and_then(|feed| feed.fed_at),
+            owner: Arc::clone(&self.owner),
+            ..Observation::new(queues, fleet)
+        };
+        let mut spent = Vec::new();
+        if let (true, Ok(fleet)) = (pool.has_agents(), &mut observation.fleet) {
+            observation.work = Some(self.read_agents(&pool.name, fleet, &mut stored.state, &mut spent).await);
+        }
+        (observation, spent)
+    }
+
+    /// Gives each worker its record, and sums all the work ever reported.
+    async fn read_agents(
+        &self,
+        pool: &str,
+        fleet: &mut FleetReading,
+        state: &mut PoolState,
+        spent: &mut Vec<String>,
+    ) -> Result<Tally, Failure> {
+        let now = self.clock.now().as_second();
+        let present: BTreeSet<&WorkerId> = fleet.workers.iter().map(|worker| &worker.id).collect();
+        let gone: Vec<WorkerId> = state.recorded.keys().filter(|id| !present.contains(id)).cloned().collect();
+        let ids = fleet.workers.iter().map(|worker| &worker.id).chain(&gone);
+        let keys: Vec<String> = ids.map(|id| agent_key(pool, fleet.agent_key_prefix.as_deref(), id)).collect();
+        let records = AgentBook(self.store()).read(&keys).await?;
+
+        let mut work = state.retired.clone();
+        records.iter().filter_map(|record| record.report.as_ref()).for_each(|report| work.add(&report.tally));
+        let mut records = records.into_iter().zip(keys);
+        for (worker, (record, _)) in fleet.workers.iter_mut().zip(records.by_ref()) {
+            if record != AgentRecord::default() {
+                state.recorded.insert(Arc::clone(&worker.id), None);
+            }
+            worker.agent = record;
+        }
+        for (id, (record, key)) in gone.into_iter().zip(records) {
+            let left = *state.recorded.entry(Arc::clone(&id)).or_default().get_or_insert(now);
+            if now - left >= RECORD_GRACE_S {
+                record.report.iter().for_each(|report| state.retired.add(&report.tally));
+                state.recorded.remove(&id);
+                spent.push(key);
+            }
+        }
+        Ok(work)
+    }
+}
+
+impl QueueExtras {
+    /// What the pool's rule uses. A run that must change nothing receives no message.
+    pub(crate) fn for_rule(connected: &Connected, hands_off: bool) -> Self {
+        match &connected.pool.rule {
+            Rule::ItemAge(rule) => Self { age: true, sample: rule.samples() && !hands_off, rates: false },
+            Rule::WaitTarget(_) => Self { rates: !connected.pool.has_agents(), ..Self::default() },
+            _ => Self::default(),
+        }
+    }
+}
+
+pub(crate) async fn read_queues(connected: &Connected, extras: QueueExtras) -> Vec<Result<QueueReading, Failure>> {
+    join_all(connected.queues.iter().map(|queue| timed(queue.read(extras)))).await
+}

@@ -1,0 +1,119 @@
+//! A pool's item in the store: its lease, its memory and its pause.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use headcount_core::alarm_feed::FeedMemory;
+use headcount_core::config::Pool;
+use headcount_core::tally::Tally;
+use headcount_core::time::after;
+use headcount_core::{Failure, Memory, Pause, WorkerId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Decision;
+use crate::store::{Item, Store, Update, field, get_one};
+
+/// Shorter than the stack's minute, so that a run that died does not cost the next one its turn.
+pub(crate) const LEASE_TIME: Duration = Duration::from_secs(50);
+
+/// What the lease's holder keeps from one tick to the next.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolState {
+    pub memory: Memory,
+    /// The last tick in which the pool was read and its actions succeeded.
+    pub heartbeat: Option<Timestamp>,
+    pub last: Option<Decision>,
+    pub(crate) history_at: Option<Timestamp>,
+    /// The last size seen, which stands in the budget while the fleet cannot be read.
+    pub(crate) size: Option<u32>,
+    /// The pool's name and `needs_grant`, as last published to its agents.
+    pub(crate) terms: Option<(String, bool)>,
+    /// Workers that have an agent's record, each with the time at which it left the fleet.
+    pub(crate) recorded: BTreeMap<WorkerId, Option<i64>>,
+    /// The work of agents whose records have been deleted.
+    pub(crate) retired: Tally,
+}
+
+/// All that a pool's item holds.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Stored {
+    pub state: PoolState,
+    pub pause: Option<Pause>,
+    /// The publisher's own memory.
+    pub feed: Option<FeedMemory>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    holder: u64,
+    until: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct PoolBook {
+    store: Arc<dyn Store>,
+    key: String,
+}
+
+impl PoolBook {
+    /// The key is the fleet's, so a renamed pool keeps its memory and a pool pointed at another fleet starts afresh.
+    pub fn new(store: Arc<dyn Store>, pool: &Pool) -> Self {
+        Self { store, key: format!("pool#{}", pool.fleet.identity()) }
+    }
+
+    pub(crate) fn of_budget(store: Arc<dyn Store>, budget: &str) -> Self {
+        Self { store, key: format!("budget#{budget}") }
+    }
+
+    pub async fn read(&self) -> Result<Stored, Failure> {
+        stored(&get_one(&*self.store, &self.key).await?)
+    }
+
+    pub async fn set_pause(&self, pause: Option<Pause>) -> Result<(), Failure> {
+        self.read().await?;
+        Update::new().set("pause", pause.as_ref()).write(&*self.store, &self.key).await.map(drop)
+    }
+
+    pub async fn set_feed(&self, feed: &FeedMemory) -> Result<(), Failure> {
+        Update::new().set("feed", Some(feed)).write(&*self.store, &self.key).await.map(drop)
+    }
+
+    /// `None` if another run holds the lease.
+    pub(crate) async fn lease(&self, holder: u64, now: Timestamp) -> Result<Option<(Lease, Stored)>, Failure> {
+        let lease = Lease { holder, until: after(now, LEASE_TIME) };
+        // The format is not written here, so that an item from a newer release keeps its own.
+        let take = |from: Option<&Lease>| Update::default().expect("lease", from).set("lease", Some(&lease));
+        let mut updated = take(None).write(&*self.store, &self.key).await?;
+        if !updated.applied {
+            let held: Option<Lease> = field(&updated.item, "lease")?;
+            // A lease that ends too far ahead was written by a wrong clock, and must not lock the pool until then.
+            if held.as_ref().is_some_and(|held| now < held.until && held.until < after(now, 4 * LEASE_TIME)) {
+                return Ok(None);
+            }
+            updated = take(held.as_ref()).write(&*self.store, &self.key).await?;
+        }
+        Ok(if updated.applied { Some((lease, stored(&updated.item)?)) } else { None })
+    }
+
+    /// Saves the state, if the lease is still ours.
+    pub(crate) async fn save(&self, lease: &Lease, state: &PoolState, keep_lease: bool) -> Result<(), Failure> {
+        let update = Update::new().expect("lease", Some(lease)).set("state", Some(state));
+        let updated = update.set("lease", keep_lease.then_some(lease)).write(&*self.store, &self.key).await?;
+        if updated.applied { Ok(()) } else { Err(Failure::refused("another run took the lease, as this one was slow")) }
+    }
+
+    pub(crate) async fn delete(&self) -> Result<(), Failure> {
+        self.store.delete(&self.key).await
+    }
+}
+
+fn stored(item: &Item) -> Result<Stored, Failure> {
+    Ok(Stored {
+        state: field(item, "state")?.unwrap_or_default(),
+        pause: field(item, "pause")?,
+        feed: field(item, "feed")?,
+    })
+}

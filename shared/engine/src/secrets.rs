@@ -1,0 +1,33 @@
+//! Turns the name of a secret into its value.
+
+use async_trait::async_trait;
+use headcount_core::Failure;
+use headcount_core::config::Secret;
+pub use secrecy::{ExposeSecret, SecretString};
+
+/// Back ends ask on every use, so that a rotated secret takes effect. A source that is slow or billed keeps a cache.
+#[async_trait]
+pub trait Secrets: Send + Sync {
+    async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure>;
+}
+
+/// Secrets in the environment and in files.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LocalSecrets;
+
+#[async_trait]
+impl Secrets for LocalSecrets {
+    async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
+        let unreadable =
+            |why: &dyn std::fmt::Display| Failure::missing(format!("the secret {secret} cannot be read: {why}"));
+        let text = match secret {
+            // The variable's own error would quote a value that is not UTF-8.
+            Secret::Env(name) => std::env::var(name).map_err(|_| unreadable(&"set that variable"))?,
+            Secret::File(path) => tokio::fs::read_to_string(path).await.map_err(|error| unreadable(&error))?,
+            Secret::Ssm(_) | Secret::SecretsManager(_) => {
+                return Err(unreadable(&"this build lacks the \"secrets\" feature"));
+            }
+        };
+        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+    }
+}
