@@ -1,0 +1,42 @@
+//! A Redis server that keeps nothing on disk.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{Installed, Process, Tool, free_port};
+
+pub struct Redis {
+    port: u16,
+    tool: Installed,
+    _process: Process,
+}
+
+impl Redis {
+    pub fn start() -> Result<Self> {
+        Self::start_with(&[])
+    }
+
+    /// With more arguments, such as `["--requirepass", "secret"]`.
+    pub fn start_with(arguments: &[&str]) -> Result<Self> {
+        let (tool, port) = (Tool::Redis.install()?, free_port()?);
+        let mut command = tool.command("redis-server");
+        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]).args(arguments);
+        Ok(Self { port, tool, _process: super::listen(&mut command, port)? })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// `redis-cli`, pointed at this server.
+    pub fn cli(&self) -> Command {
+        let mut command = self.tool.command("redis-cli");
+        command.args(["-h", "127.0.0.1", "-p", &self.port.to_string()]);
+        command
+    }
+}
