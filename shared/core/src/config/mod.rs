@@ -1,5 +1,6 @@
 //! The configuration: one type, filled by a TOML file or by stack parameters, and checked by the same code.
 
+mod access;
 mod fleet;
 mod pool;
 mod profile;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use access::{Address, CommandLine, Pem, SecretVariables, Variables};
 pub use fleet::*;
 pub use pool::*;
 pub use profile::*;

@@ -80,6 +80,7 @@ impl Config {
         for (name, pool) in &mut self.pools {
             let problems = &mut Problems { place: format!("pool {name:?}"), all: &mut all };
             (pool.name, pool.interval) = (name.clone(), self.interval.0);
+            pool.fleet.name_after(name);
             check_pool(pool, problems);
             check_rule(&pool.rule, problems);
             if (1..=MAX_QUEUES_PER_POOL).contains(&pool.queues.len()) {

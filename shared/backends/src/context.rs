@@ -1,0 +1,90 @@
+//! What the back ends of one configuration have in common.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use headcount_core::Failure;
+use headcount_core::config::{Pem, Secret, SecretVariables, StateLocation, Variables};
+use headcount_engine::{ExposeSecret, SecretString, Secrets};
+
+type Shared = HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>;
+
+/// Secrets, and the clients and rate limits that pools share. Use one for all the pools of a configuration.
+#[derive(Clone)]
+pub struct Context {
+    secrets: Arc<dyn Secrets>,
+    pub(crate) state: StateLocation,
+    shared: Arc<Mutex<Shared>>,
+}
+
+impl Context {
+    pub fn new(secrets: Arc<dyn Secrets>, state: &StateLocation) -> Self {
+        Self { secrets, state: state.clone(), shared: Arc::default() }
+    }
+
+    /// The one `T` of this key, for as long as a back end holds it.
+    pub(crate) fn shared<T: Default + Send + Sync + 'static>(&self, key: String) -> Arc<T> {
+        let mut shared = locked(&self.shared);
+        let slot = shared.entry((TypeId::of::<T>(), key)).or_insert_with(|| Weak::<T>::new());
+        let value = slot.upgrade().and_then(|any| any.downcast::<T>().ok()).unwrap_or_default();
+        *slot = Arc::<T>::downgrade(&value);
+        value
+    }
+
+    /// Without its secret a call is never sent, so the failure is always a refusal.
+    pub(crate) async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
+        self.secrets.reveal(secret).await.map_err(Failure::refused)
+    }
+
+    pub(crate) async fn reveal_any(&self, secret: Option<&Secret>) -> Result<Option<SecretString>, Failure> {
+        match secret {
+            Some(secret) => self.reveal(secret).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn pem(&self, pem: Option<&Pem>) -> Result<Option<String>, Failure> {
+        Ok(self.reveal_any(pem.map(|pem| &pem.0)).await?.map(|text| text.expose_secret().to_owned()))
+    }
+
+    /// The environment that the user asked for.
+    pub(crate) async fn variables(&self, plain: &Variables, secret: &SecretVariables) -> Result<Variables, Failure> {
+        let mut all = plain.clone();
+        for (name, secret) in secret {
+            all.insert(name.clone(), self.reveal(secret).await?.expose_secret().to_owned());
+        }
+        Ok(all)
+    }
+}
+
+/// Every lock here guards a value that is whole between any two statements, so a panic elsewhere spoils none.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A client that is kept until what it was made from, such as a rotated CA, changes.
+pub(crate) struct Kept<T>(tokio::sync::Mutex<Option<([Option<String>; 2], T)>>);
+
+impl<T> Default for Kept<T> {
+    fn default() -> Self {
+        Self(tokio::sync::Mutex::new(None))
+    }
+}
+
+impl<T: Clone> Kept<T> {
+    pub async fn get(
+        &self,
+        material: &[Option<String>; 2],
+        make: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        match &mut *self.0.lock().await {
+            Some((made_from, client)) if made_from == material => Ok(client.clone()),
+            kept => Ok(kept.insert((material.clone(), make.await?)).1.clone()),
+        }
+    }
+
+    pub async fn forget(&self) {
+        *self.0.lock().await = None;
+    }
+}
