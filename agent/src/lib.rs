@@ -1,1 +1,21 @@
-//! Runs or guards a worker's jobs so that Headcount never ends a busy one.
+//! The worker's side of Headcount: it runs or guards jobs, and agrees with the scaler on when the worker may go.
+//!
+//! An [`Agent`] drives one [`Work`]: [`jobs::Jobs`], which reads queues itself, or [`guard::Guard`], which opens and
+//! closes another program's intake. The agent and `Jobs` reach the world only through traits, keep time only with
+//! `tokio::time` and spawn no task, so they run as well in virtual time, where dropping the future is a crash.
+//! [`system`] holds the real queue, processes and machine.
+
+mod agent;
+mod backoff;
+pub mod guard;
+mod host;
+pub mod jobs;
+mod link;
+pub mod system;
+mod work;
+
+pub use agent::Agent;
+pub use host::{Host, HostState, Lifecycle};
+pub use link::{HEARTBEAT, Membership};
+pub use tokio_util::sync::CancellationToken;
+pub use work::{Intake, Orders, Status, Work};

@@ -113,7 +113,7 @@ pub fn sqs_queue_name(address: &str) -> &str {
     address.trim().trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default()
 }
 
-pub(super) fn sqs_problem(setting: &str, address: &str) -> Option<String> {
+pub fn sqs_problem(setting: &str, address: &str) -> Option<String> {
     let (address, name) = (address.trim(), sqs_queue_name(address));
     let stem = name.strip_suffix(".fifo").unwrap_or(name);
     let good_name =

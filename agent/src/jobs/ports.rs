@@ -1,0 +1,59 @@
+//! What the worker needs of a queue, and of whatever runs a job.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use headcount_core::Failure;
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Message {
+    pub id: String,
+    /// Names this delivery to the queue.
+    pub receipt: String,
+    pub body: String,
+    pub sent: Option<Timestamp>,
+    /// Counting this one.
+    pub receives: u32,
+    /// If it goes back now, it goes to the dead-letter queue.
+    pub last_chance: bool,
+    /// Its FIFO group.
+    pub group: Option<String>,
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// A queue that hides each message it delivers for a time. The worker puts a time limit on every call.
+#[async_trait]
+pub trait JobQueue: Send + Sync {
+    /// The short name, as grants give it.
+    fn name(&self) -> &str;
+
+    /// How long a receive hides a message.
+    fn lease(&self) -> Duration;
+
+    /// How long a failed job waits for its next try, where that is not simply the rest of its lease.
+    fn retry_delay(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The most messages that one receive may ask for.
+    fn batch_limit(&self) -> u32 {
+        10
+    }
+
+    /// Waits at most `wait` for a message, and returns at most `most`.
+    async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure>;
+
+    /// Hides the message for `span` from now. Zero hands it back.
+    async fn hide(&self, message: &Message, span: Duration) -> Result<(), Failure>;
+
+    async fn delete(&self, message: &Message) -> Result<(), Failure>;
+}
+
+#[async_trait]
+pub trait Runner: Send + Sync {
+    /// Runs one job; an error says how it failed. When `stop` is cancelled it must end the job within a few seconds.
+    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), String>;
+}

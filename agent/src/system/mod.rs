@@ -1,0 +1,13 @@
+//! The real world: SQS, processes, and the machine.
+
+mod claim;
+mod command;
+mod machine;
+mod process;
+mod reaper;
+
+pub use claim::Claim;
+pub use command::CommandRunner;
+pub use machine::{Machine, Metadata};
+pub use process::{Group, Program};
+pub use reaper::{Orphan, Reaper, reap};
