@@ -183,6 +183,11 @@ fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &mut Plan) -
         size = size.max(keep.min(census.live));
     }
     size = size.min(limits.max);
+    let room = limits.max.saturating_sub(situation.observation.alarm_pending).max(fleet.desired);
+    if size > room {
+        plan.reasons.push(Reason::Capped { asked: size, to: room, by: Limit::StepPolicy });
+        size = room;
+    }
     if let Some(share) = situation.observation.share.filter(|share| size > share.available.max(fleet.desired)) {
         plan.reasons.push(Reason::Capped { asked: size, to: share.available, by: Limit::Budget });
         size = share.available;

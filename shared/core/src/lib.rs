@@ -10,6 +10,7 @@ pub mod boot;
 pub mod budget;
 mod census;
 pub mod config;
+pub mod cost;
 mod decide;
 pub mod fairness;
 pub mod handshake;

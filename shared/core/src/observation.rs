@@ -26,6 +26,8 @@ pub struct Observation {
     pub pause: Option<Pause>,
     /// When the publisher last fed the alarm whose step policies grow this fleet.
     pub alarm_fed_at: Option<Timestamp>,
+    /// The most workers that those policies have been asked for and may yet add.
+    pub alarm_pending: u32,
     /// The pool's part of its budget.
     pub share: Option<Share>,
     /// Who is deciding: a stack's id, or the daemon.
@@ -35,7 +37,16 @@ pub struct Observation {
 impl Observation {
     /// An observation with no agents, pause, alarm or budget.
     pub fn new(queues: Vec<Result<QueueReading, Failure>>, fleet: Result<FleetReading, Failure>) -> Self {
-        Self { queues, fleet, work: None, pause: None, alarm_fed_at: None, share: None, owner: DAEMON.into() }
+        Self {
+            queues,
+            fleet,
+            work: None,
+            pause: None,
+            alarm_fed_at: None,
+            alarm_pending: 0,
+            share: None,
+            owner: DAEMON.into(),
+        }
     }
 }
 

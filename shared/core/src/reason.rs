@@ -208,6 +208,7 @@ pub enum Limit {
     Budget,
     Pause,
     UnreadableFloor,
+    StepPolicy,
 }
 
 /// Why a worker goes.
@@ -398,6 +399,7 @@ impl Limit {
             Self::Budget => "the pool's share of its budget".to_owned(),
             Self::Pause => "the pause's fixed size".to_owned(),
             Self::UnreadableFloor => "unreadable_floor".to_owned(),
+            Self::StepPolicy => "the room kept for what the step policy may yet add".to_owned(),
         }
     }
 }

@@ -15,6 +15,7 @@ mod pool_state;
 mod report;
 mod secrets;
 pub mod store;
+mod stored_config;
 mod tick;
 
 pub use agents::{AgentBook, agent_key};
@@ -27,3 +28,4 @@ pub use observe::Peek;
 pub use pool_state::{PoolBook, PoolState, Stored};
 pub use report::*;
 pub use secrets::*;
+pub use stored_config::StoredConfig;

@@ -45,6 +45,7 @@ impl Engine {
         let mut observation = Observation {
             pause: stored.pause,
             alarm_fed_at: stored.feed.as_ref().and_then(|feed| feed.fed_at),
+            alarm_pending: stored.feed.as_ref().map_or(0, |feed| feed.pending(self.clock.now())),
             owner: Arc::clone(&self.owner),
             ..Observation::new(queues, fleet)
         };

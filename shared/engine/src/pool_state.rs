@@ -52,6 +52,13 @@ pub(crate) struct Lease {
     until: Timestamp,
 }
 
+impl Lease {
+    /// A lease that ends too far ahead was written by a wrong clock, and must not lock the pool until then.
+    fn holds_at(&self, now: Timestamp) -> bool {
+        now < self.until && self.until < after(now, 4 * LEASE_TIME)
+    }
+}
+
 #[derive(Clone)]
 pub struct PoolBook {
     store: Arc<dyn Store>,
@@ -77,8 +84,24 @@ impl PoolBook {
         Update::new().set("pause", pause.as_ref()).write(&*self.store, &self.key).await.map(drop)
     }
 
-    pub async fn set_feed(&self, feed: &FeedMemory) -> Result<(), Failure> {
-        Update::new().set("feed", Some(feed)).write(&*self.store, &self.key).await.map(drop)
+    /// Stores the publisher's memory, unless another publisher has run since `seen` was read. If it asks for workers,
+    /// no tick may have run or be running either, as that tick would not have kept room for them.
+    pub async fn set_feed(
+        &self,
+        seen: &Stored,
+        feed: &FeedMemory,
+        asks: bool,
+        now: Timestamp,
+    ) -> Result<bool, Failure> {
+        let item = get_one(&*self.store, &self.key).await?;
+        let present = stored(&item)?;
+        let ticking = field::<Lease>(&item, "lease")?.is_some_and(|lease| lease.holds_at(now));
+        if present.feed != seen.feed || asks && (ticking || present.state != seen.state) {
+            return Ok(false);
+        }
+        let unchanged: &[&str] = if asks { &["feed", "lease", "state"] } else { &["feed"] };
+        let expect = unchanged.iter().map(|&name| (name.to_owned(), item.get(name).cloned())).collect();
+        Ok(Update { expect, ..Update::new() }.set("feed", Some(feed)).write(&*self.store, &self.key).await?.applied)
     }
 
     /// `None` if another run holds the lease.
@@ -89,8 +112,7 @@ impl PoolBook {
         let mut updated = take(None).write(&*self.store, &self.key).await?;
         if !updated.applied {
             let held: Option<Lease> = field(&updated.item, "lease")?;
-            // A lease that ends too far ahead was written by a wrong clock, and must not lock the pool until then.
-            if held.as_ref().is_some_and(|held| now < held.until && held.until < after(now, 4 * LEASE_TIME)) {
+            if held.as_ref().is_some_and(|held| held.holds_at(now)) {
                 return Ok(None);
             }
             updated = take(held.as_ref()).write(&*self.store, &self.key).await?;

@@ -15,7 +15,7 @@ use crate::{Memory, Reason};
 /// A step is remembered by the size that it reaches, so that a repeated or failed tick asks for the same again.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
-    at: Timestamp,
+    pub at: Timestamp,
     to: u32,
 }
 

@@ -1,0 +1,153 @@
+//! What the stack itself costs a month: its calls, counted, at AWS's list prices for us-east-1 with no free tier.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::config::{Config, Pool, QueueSource, Rule};
+
+const MINUTES: f64 = 30.0 * 24.0 * 60.0;
+
+// US dollars.
+const METRIC_SERIES: f64 = 0.30;
+const ALARM: f64 = 0.10;
+const DASHBOARD: f64 = 3.0;
+const CLOUDWATCH_CALL: f64 = 0.01 / 1e3;
+const LAMBDA_REQUEST: f64 = 0.20 / 1e6;
+const LAMBDA_GB_SECOND_X86: f64 = 0.000_016_666_7;
+const LAMBDA_GB_SECOND_ARM: f64 = 0.000_013_333_4;
+const DYNAMODB_WRITE: f64 = 0.625 / 1e6;
+const DYNAMODB_READ: f64 = 0.125 / 1e6;
+const SQS_CALL: f64 = 0.40 / 1e6;
+const LOG_GB: f64 = 0.50;
+
+/// The series that every pool has in every hour. A series is billed by the hour, so the rest are sent only when
+/// they are not zero.
+pub const STEADY_SERIES: u32 = 9;
+/// Calls to DynamoDB in one tick of the scaler, and at most in one run of the publisher.
+pub const WRITES_PER_TICK: u32 = 2;
+pub const WRITES_PER_READING: u32 = 1;
+/// A pool's item, in the kilobytes by which writes are billed.
+pub const ITEM_KB: f64 = 2.0;
+
+/// The share of the month in which jobs wait, and of its hours in which there is a surplus and a release.
+const BUSY_SHARE: f64 = 1.0 / 3.0;
+const SECONDS_PER_RUN: f64 = 0.3;
+/// A looping scaler begins its last tick of the minute by this second.
+const LAST_TICK_SECOND: f64 = 50.0;
+const LOG_BYTES_PER_LINE: f64 = 500.0;
+
+/// The stack's parameters that bear on the bill and are no part of the configuration.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Deployment {
+    pub dashboard: bool,
+    pub arm64: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Item {
+    pub what: &'static str,
+    pub quantity: f64,
+    pub unit: &'static str,
+    pub dollars: f64,
+}
+
+/// Prints as a table that ends with the total.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Estimate {
+    pub items: Vec<Item>,
+    pub dollars: f64,
+}
+
+/// The bill for running `config` as a stack of 128 MB functions at the configuration's interval. Agents' own calls
+/// are left out, as they grow with the fleet.
+pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
+    let pools = config.pools.len() as f64;
+    let from_file = config.pools.len() > 1;
+    let each_pool = |count: &dyn Fn(&Pool) -> f64| config.pools.values().map(count).sum::<f64>();
+    let sqs = |pool: &Pool| pool.queues.iter().filter(|q| matches!(q.source, QueueSource::Sqs(_))).count() as f64;
+
+    let repeats = (LAST_TICK_SECOND / config.interval().as_secs_f64()).floor();
+    let ticks = (repeats + 1.0) * MINUTES;
+    let seconds = (repeats * config.interval().as_secs_f64() + 2.0 * SECONDS_PER_RUN) * MINUTES;
+    let gb_second = if deployment.arm64 { LAMBDA_GB_SECOND_ARM } else { LAMBDA_GB_SECOND_X86 };
+    // From a file, no pool has WorkersToAdd, and the alarms watch three steady series of the whole stack.
+    let series = each_pool(&|pool| series(pool, deployment)) + if from_file { 3.0 - pools } else { 0.0 };
+    let metric_reads = each_pool(&|pool| sqs(pool) * metric_reads_per_minute(pool)) * MINUTES;
+    let writes = pools * (ticks * f64::from(WRITES_PER_TICK) + MINUTES * f64::from(WRITES_PER_READING)) * ITEM_KB;
+    let log_lines = pools * (ticks + MINUTES) + 2.0 * MINUTES;
+
+    let item = |what, quantity: f64, unit, price: f64| Item { what, quantity, unit, dollars: quantity * price };
+    let mut items = vec![
+        item("CloudWatch metrics", series, "series", METRIC_SERIES),
+        item("CloudWatch puts", 2.0 * MINUTES * (pools / 100.0).ceil(), "calls", CLOUDWATCH_CALL),
+        item("CloudWatch reads", metric_reads, "metrics", CLOUDWATCH_CALL),
+        item("CloudWatch alarms", 6.0, "alarms", ALARM),
+        item("CloudWatch logs", log_lines * LOG_BYTES_PER_LINE / 1e6, "MB", LOG_GB / 1e3),
+        item("Lambda time", seconds / 8.0, "GB-seconds", gb_second),
+        item("Lambda requests", 2.0 * MINUTES, "runs", LAMBDA_REQUEST),
+        item("DynamoDB writes", writes, "units", DYNAMODB_WRITE),
+        item("DynamoDB reads", ticks + MINUTES * (1.0 + 2.0 * pools), "units", DYNAMODB_READ),
+        item("SQS", each_pool(&sqs) * (ticks + MINUTES), "calls", SQS_CALL),
+    ];
+    items.extend(deployment.dashboard.then(|| item("Dashboard", 1.0, "dashboard", DASHBOARD)));
+    Estimate { dollars: items.iter().map(|item| item.dollars).sum(), items }
+}
+
+fn series(pool: &Pool, deployment: Deployment) -> f64 {
+    let wait_target = matches!(pool.rule, Rule::WaitTarget(_));
+    let idle = wait_target || deployment.dashboard;
+    let steady =
+        STEADY_SERIES + 2 * u32::from(wait_target) + u32::from(idle) + u32::from(idle && pool.hourly_price.is_some());
+    // Surplus and Released, and JobsHeld.
+    f64::from(steady) + BUSY_SHARE * f64::from(2 + u32::from(pool.has_profiles()))
+}
+
+/// The publisher reads SQS's age while jobs wait. So does item-age, and wait-target without agents reads two rates.
+fn metric_reads_per_minute(pool: &Pool) -> f64 {
+    match pool.rule {
+        Rule::ItemAge(_) => 2.0 * BUSY_SHARE,
+        Rule::WaitTarget(_) if !pool.has_agents() => BUSY_SHARE + 2.0,
+        _ => BUSY_SHARE,
+    }
+}
+
+impl fmt::Display for Estimate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Item { what, quantity, unit, dollars } in &self.items {
+            let decimals = usize::from(*quantity < 100.0 && quantity.fract() != 0.0);
+            writeln!(f, "{what:<19} {quantity:>10.decimals$} {unit:<11} ${dollars:.2}")?;
+        }
+        write!(f, "{:<42} ${:.2}", "A month, at list prices with no free tier", self.dollars)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bill(interval: &str, deployment: Deployment) -> Estimate {
+        let pool = "[pools.a]\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]";
+        monthly(&Config::parse(&format!("interval = '{interval}'\n{pool}")).unwrap(), deployment)
+    }
+
+    fn dollars(estimate: &Estimate, what: &str) -> f64 {
+        estimate.items.iter().find(|item| item.what == what).unwrap().dollars
+    }
+
+    #[test]
+    fn one_pool_at_a_minute_costs_under_five_dollars() {
+        let plain = bill("1m", Deployment::default());
+        assert!((4.0..5.0).contains(&plain.dollars), "{plain}");
+        assert!((dollars(&plain, "CloudWatch puts") - 0.864).abs() < 1e-9);
+    }
+
+    #[test]
+    fn a_looping_scaler_is_billed_for_its_waits_and_less_on_arm() {
+        // 50.6 s a minute at an eighth of a gigabyte.
+        assert!((dollars(&bill("10s", Deployment::default()), "Lambda time") - 4.554).abs() < 0.001);
+        let arm = bill("10s", Deployment { arm64: true, dashboard: true });
+        assert!((dollars(&arm, "Lambda time") - 3.643).abs() < 0.001);
+        assert_eq!(dollars(&arm, "Dashboard"), 3.0);
+    }
+}
