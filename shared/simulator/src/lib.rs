@@ -1,1 +1,27 @@
 //! Replays job traces through Headcount's decision in virtual time.
+//!
+//! ```
+//! use headcount_simulator::{Job, Setup, Trace, replay, wait_target_pool};
+//! use std::time::Duration;
+//!
+//! let trace = Trace::new(vec![Job { arrival_s: 5.0, duration_s: 60.0 }])?;
+//! let pool = wait_target_pool(Duration::from_secs(120), None)?;
+//! let run = replay(&trace, &pool, &Setup::default())?;
+//! assert_eq!(run.score().launches, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod clock;
+pub mod peers;
+mod pools;
+mod replay;
+mod run;
+mod trace;
+pub mod workload;
+mod world;
+
+pub use pools::{pool, wait_target_pool};
+pub use replay::{Decision, replay, replay_watched};
+pub use run::{Instance, JobRecord, Run, Score};
+pub use trace::{Job, MAX_DAYS, MAX_JOBS, MAX_TRACE_BYTES, Trace, TraceError};
+pub use world::{ReplayError, Setup};

@@ -1,0 +1,292 @@
+//! Queues and a fleet in virtual time. A scaler sees them only through an `Observation`, so never the future.
+
+mod fleet;
+mod queue;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use headcount_core::config::{Pool, WorkerMode};
+use headcount_core::tally::Tally;
+use headcount_core::{Action, Billing, Failure, Observation, QueueReading};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::clock::{DAY, NEVER, Nanos, from_duration, from_seconds, seconds};
+use crate::{JobRecord, Run, Trace};
+use fleet::Fleet;
+use queue::Queue;
+
+/// A profile may stay closed for nearly a week.
+const GIVE_UP_AFTER: Nanos = 8 * DAY;
+const LONGEST_DELAY: Duration = Duration::from_secs(24 * 3600);
+/// Keeps every instant well within [`Nanos`], however far behind the fleet falls.
+const LONGEST_RUN: Nanos = 3 * crate::MAX_DAYS as Nanos * DAY;
+
+/// How the simulated workers and queues behave.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Setup {
+    pub billing: Billing,
+    /// From a launch to the worker's first job.
+    pub boot: Duration,
+    /// From a release to the end of billing.
+    pub shutdown: Duration,
+    /// How old the queues' counts are when they are read.
+    pub counts_late: Duration,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        let [boot, shutdown] = [90, 10].map(Duration::from_secs);
+        Self { billing: Billing::PerSecond, boot, shutdown, counts_late: Duration::ZERO }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum ReplayError {
+    #[error("the trace names the queue {name:?}, but the pool's queues are {known}; change one to match")]
+    UnknownQueue { name: String, known: String },
+    #[error("the {0} is longer than a day; give a shorter one")]
+    TooSlow(&'static str),
+    #[error("{left} jobs would never finish, or not for years; the last decision was: {why}")]
+    Stuck { left: usize, why: String },
+}
+
+pub(crate) trait Scaler {
+    fn interval(&self) -> Nanos;
+    fn tick(&mut self, world: &mut World);
+    /// Why the last tick did what it did.
+    fn explain(&self) -> String;
+}
+
+pub(crate) struct World<'a> {
+    trace: &'a Trace,
+    pool: &'a Pool,
+    setup: &'a Setup,
+    now: Nanos,
+    queues: Vec<Queue>,
+    /// For each of the trace's queues, its position in the pool's.
+    routes: Vec<usize>,
+    fleet: Fleet<'a>,
+    /// Between ticks the fleet's reading is in `fleet`, which keeps it up to date.
+    observation: Observation,
+    /// The end, the job and its instance.
+    running: BinaryHeap<Reverse<(Nanos, u32, u32)>>,
+    records: Vec<JobRecord>,
+    done: usize,
+    cut_off: u64,
+}
+
+impl<'a> World<'a> {
+    pub fn new(trace: &'a Trace, pool: &'a Pool, setup: &'a Setup) -> Result<Self, ReplayError> {
+        let delays = [("boot time", setup.boot), ("shutdown", setup.shutdown), ("counts' delay", setup.counts_late)];
+        if let Some((name, _)) = delays.into_iter().find(|(_, delay)| *delay > LONGEST_DELAY) {
+            return Err(ReplayError::TooSlow(name));
+        }
+        let lane_of = |queue| pool.lanes.iter().position(|lane| lane.queues.contains(&queue)).unwrap_or(0);
+        let mut observation =
+            Observation::new(vec![Ok(QueueReading::default()); pool.queues.len()], Err(Failure::missing("")));
+        observation.work = pool.has_agents().then(|| Ok(Tally::default()));
+        Ok(Self {
+            trace,
+            pool,
+            setup,
+            now: 0,
+            queues: (0..pool.queues.len()).map(|queue| Queue::new(lane_of(queue))).collect(),
+            routes: routes(trace, pool)?,
+            fleet: Fleet::new(pool, setup, trace.start()),
+            observation,
+            running: BinaryHeap::new(),
+            records: vec![JobRecord::default(); trace.jobs().len()],
+            done: 0,
+            cut_off: 0,
+        })
+    }
+
+    /// Runs until the last job ends. At one instant jobs end, workers come up, the scaler decides, and then jobs arrive.
+    pub fn run(mut self, scaler: &mut dyn Scaler) -> Result<Run, ReplayError> {
+        let (interval, late) = (scaler.interval(), from_duration(self.setup.counts_late));
+        let (mut tick, mut counted_for) = (0, 0);
+        let mut arrivals = self.trace.in_order_of_arrival().peekable();
+        let mut progressed = 0;
+        while self.done < self.records.len() {
+            let end = self.running.peek().map_or(NEVER, |Reverse((end, ..))| *end);
+            let arrival = arrivals.peek().map_or(NEVER, |&job| self.arrival(job));
+            let (up, count) = (self.fleet.next_up(), Nanos::saturating_sub(counted_for, late));
+            self.now = end.min(up).min(count).min(tick).min(arrival);
+            if self.now == end {
+                progressed = if self.end_next_job() { self.now } else { progressed };
+            } else if self.now == up {
+                self.fleet.bring_up_next();
+            } else if self.now == count {
+                self.queues.iter_mut().for_each(Queue::take_counts);
+                counted_for += interval;
+            } else if self.now == tick {
+                let is_stuck = arrival == NEVER && end == NEVER && self.now - progressed > GIVE_UP_AFTER;
+                if is_stuck || self.now > LONGEST_RUN {
+                    return Err(ReplayError::Stuck { left: self.records.len() - self.done, why: scaler.explain() });
+                }
+                self.tick(scaler);
+                tick += interval;
+            } else if let Some(job) = arrivals.next() {
+                let now = self.now;
+                self.queue_of(job).send(job, now);
+                progressed = now;
+            }
+            self.start_jobs();
+        }
+        let Self { records: jobs, cut_off, pool, setup, .. } = self;
+        Ok(Run { jobs, instances: self.fleet.close(self.now), billing: setup.billing, slots: pool.slots, cut_off })
+    }
+
+    fn tick(&mut self, scaler: &mut dyn Scaler) {
+        for (queue, reading) in self.queues.iter_mut().zip(self.observation.queues.iter_mut().flatten()) {
+            queue.read(reading, self.now, self.trace.start());
+        }
+        self.fleet.report(self.now);
+        scaler.tick(self);
+        self.take_back_reading();
+    }
+
+    fn end_next_job(&mut self) -> bool {
+        let Some(Reverse((_, job, instance))) = self.running.pop() else { return false };
+        let (now, ran) = (self.now, Duration::from_nanos(self.duration(job)));
+        let queue = self.queue_of(job);
+        queue.delete(now);
+        let lane = queue.lane;
+        self.fleet.end_job(instance, job, lane, ran, now);
+        if let Some(Ok(work)) = &mut self.observation.work {
+            work.end(ran, true);
+        }
+        self.done += 1;
+        if self.pool.workers == WorkerMode::SelfProtecting {
+            self.fleet.end_if_unwanted(instance, now);
+        }
+        true
+    }
+
+    /// The oldest job that a worker may take goes to a random such worker, until there is none.
+    fn start_jobs(&mut self) {
+        while let Some(queue) = self.oldest_queue(|lane| self.fleet.has_room(lane)) {
+            let Some(instance) = self.fleet.pick(self.queues[queue].lane, self.now) else { continue };
+            // A lane's share of a worker comes before what other lanes may borrow.
+            let queue = self.oldest_queue(|lane| self.fleet.owes(instance, lane, self.now)).unwrap_or(queue);
+            let (lane, job) = (self.queues[queue].lane, self.queues[queue].receive());
+            let (arrival, end) = (self.arrival(job), self.now + self.duration(job));
+            let waited = Duration::from_nanos(self.now - arrival);
+            self.fleet.start_job(instance, job, lane, waited, self.now);
+            if let Some(Ok(work)) = &mut self.observation.work {
+                work.start(Some(waited));
+            }
+            let [arrival_s, start_s, end_s] = [arrival, self.now, end].map(seconds);
+            self.records[job as usize] = JobRecord { arrival_s, start_s, end_s, instance };
+            self.running.push(Reverse((end, job, instance)));
+        }
+    }
+
+    fn oldest_queue(&self, is_open: impl Fn(usize) -> bool) -> Option<usize> {
+        let heads =
+            self.queues.iter().enumerate().filter_map(|(index, queue)| Some((index, queue.head()?, queue.lane)));
+        let open = heads.filter(|&(_, _, lane)| is_open(lane));
+        open.min_by_key(|&(_, job, _)| (self.arrival(job), job)).map(|(index, ..)| index)
+    }
+
+    fn arrival(&self, job: u32) -> Nanos {
+        from_seconds(self.trace.jobs()[job as usize].arrival_s)
+    }
+
+    fn duration(&self, job: u32) -> Nanos {
+        from_seconds(self.trace.jobs()[job as usize].duration_s)
+    }
+
+    fn queue_of(&mut self, job: u32) -> &mut Queue {
+        &mut self.queues[self.trace.queue_of(job).map_or(0, |queue| self.routes[queue])]
+    }
+}
+
+/// What a scaler may see and do.
+impl World<'_> {
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    pub fn timestamp(&self) -> Timestamp {
+        timestamp(self.trace.start(), self.now)
+    }
+
+    pub fn jobs_done(&self) -> usize {
+        self.done
+    }
+
+    pub fn observe(&mut self) -> &Observation {
+        if self.observation.fleet.is_err() {
+            self.observation.fleet = Ok(std::mem::take(&mut self.fleet.reading));
+        }
+        &self.observation
+    }
+
+    fn take_back_reading(&mut self) {
+        if let Ok(reading) = std::mem::replace(&mut self.observation.fleet, Err(Failure::missing(""))) {
+            self.fleet.reading = reading;
+        }
+    }
+
+    pub fn act(&mut self, actions: Vec<Action>) {
+        self.take_back_reading();
+        for action in actions {
+            match action {
+                Action::Resize { to, .. } => self.fleet.reading.desired = to,
+                Action::Release { worker, shrink, .. } => {
+                    self.fleet.reading.desired -= u32::from(shrink);
+                    let instance = fleet::instance(&worker);
+                    let jobs = self.fleet.end(instance, self.now);
+                    self.deliver_again(instance, jobs);
+                }
+                Action::Drain { worker, swap } => self.fleet.set_drain(fleet::instance(&worker), swap.to),
+                Action::Grant { worker, grant } => self.fleet.set_grant(fleet::instance(&worker), grant),
+                // This fleet ends no worker by itself, so it has no protection and no hook.
+                Action::Configure { .. }
+                | Action::Protect { .. }
+                | Action::ExtendLeave { .. }
+                | Action::FinishLeave { .. } => {}
+            }
+        }
+        self.fleet.reach_desired(self.now);
+    }
+
+    fn deliver_again(&mut self, instance: u32, jobs: Vec<u32>) {
+        if !jobs.is_empty() {
+            self.running.retain(|Reverse((.., on))| *on != instance);
+        }
+        for job in jobs.into_iter().rev() {
+            self.queue_of(job).put_back(job);
+            self.cut_off += 1;
+        }
+    }
+
+    /// Each worker that is up and has no job, with how long it has had none, and its age.
+    pub fn idle_workers(&self) -> impl Iterator<Item = (u32, Nanos, Nanos)> {
+        self.fleet.idle_workers(self.now)
+    }
+
+    /// Ends an idle worker and lowers the desired size with it.
+    pub fn retire(&mut self, instance: u32) {
+        self.take_back_reading();
+        self.fleet.reading.desired -= 1;
+        self.fleet.end(instance, self.now);
+    }
+}
+
+fn routes(trace: &Trace, pool: &Pool) -> Result<Vec<usize>, ReplayError> {
+    let names: Vec<&str> = pool.queues.iter().map(|queue| queue.source.name()).collect();
+    let route = |name: &String| match names.iter().position(|known| known == name) {
+        Some(queue) => Ok(queue),
+        None if names.len() == 1 => Ok(0),
+        None => Err(ReplayError::UnknownQueue { name: name.clone(), known: names.join(", ") }),
+    };
+    trace.queue_names().iter().map(route).collect()
+}
+
+fn timestamp(start: Timestamp, at: Nanos) -> Timestamp {
+    start.checked_add(SignedDuration::from_nanos(at.cast_signed())).unwrap_or(Timestamp::MAX)
+}
