@@ -1,1 +1,26 @@
-//! Headcount's queues, fleets, state and metrics on AWS.
+//! Headcount's queues, fleets, state and secrets on AWS.
+//!
+//! [`Aws`] makes each of them. SQS and DynamoDB are always built; every other service is behind a feature. Beside each
+//! adapter stand the IAM actions that it calls, such as [`sqs::actions`].
+
+#[cfg(feature = "asg")]
+pub mod asg;
+mod call;
+mod clients;
+#[cfg(feature = "cloudwatch")]
+mod cloudwatch;
+pub mod dynamodb;
+#[cfg(any(feature = "asg", feature = "spot-fleet"))]
+mod ec2;
+#[cfg(feature = "ecs")]
+pub mod ecs;
+pub mod secrets;
+#[cfg(feature = "spot-fleet")]
+pub mod spot_fleet;
+pub mod sqs;
+#[cfg(any(feature = "cloudwatch", feature = "ecs", feature = "secrets"))]
+mod time;
+
+pub use aws_config::SdkConfig;
+pub use call::call;
+pub use clients::Aws;

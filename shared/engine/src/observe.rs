@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::{join, join_all};
-use headcount_core::config::Rule;
+use headcount_core::config::{Pool, Rule};
 use headcount_core::handshake::AgentRecord;
 use headcount_core::tally::Tally;
 use headcount_core::{Failure, FleetReading, Observation, QueueReading, WorkerId};
@@ -93,11 +93,11 @@ impl Engine {
 }
 
 impl QueueExtras {
-    /// What the pool's rule uses. A run that must change nothing receives no message.
-    pub(crate) fn for_rule(connected: &Connected, hands_off: bool) -> Self {
-        match &connected.pool.rule {
-            Rule::ItemAge(rule) => Self { age: true, sample: rule.samples() && !hands_off, rates: false },
-            Rule::WaitTarget(_) => Self { rates: !connected.pool.has_agents(), ..Self::default() },
+    /// What the pool's rule uses.
+    pub fn for_pool(pool: &Pool) -> Self {
+        match &pool.rule {
+            Rule::ItemAge(rule) => Self { age: true, sample: rule.samples(), rates: false },
+            Rule::WaitTarget(_) => Self { rates: !pool.has_agents(), ..Self::default() },
             _ => Self::default(),
         }
     }

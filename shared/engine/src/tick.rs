@@ -87,7 +87,9 @@ impl Engine {
             }
         }
         let paused = stored.pause.is_some_and(|pause| pause.holds_at(self.clock.now()));
-        let extras = QueueExtras::for_rule(connected, self.is_dry(&connected.pool) || paused);
+        let mut extras = QueueExtras::for_pool(&connected.pool);
+        // A run that must change nothing receives no message.
+        extras.sample &= !self.is_dry(&connected.pool) && !paused;
         let (observation, spent_records) = self.observe(connected, &mut stored, extras).await;
         Ok(Turn { connected, book, lease, state: stored.state, observation, spent_records })
     }

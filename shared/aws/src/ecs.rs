@@ -1,0 +1,228 @@
+//! An ECS service as a fleet.
+//!
+//! ECS picks the task that goes when the desired count falls, but spares protected ones. So with every task protected,
+//! lowering the count ends none, and the task that Headcount names is then stopped.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_ecs::Client;
+use aws_sdk_ecs::types::{AvailabilityZoneRebalancing, DesiredStatus, SchedulingStrategy, Service, Task, TaskField};
+use futures::future::{try_join, try_join_all};
+use headcount_core::config::{EcsFleet, Pool, WorkerMode};
+use headcount_core::time::{HOUR, since};
+use headcount_core::{Failure, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
+use headcount_engine::{Advice, Fleet, FleetExtras};
+
+use crate::call::{optional, optional_deadline};
+use crate::time::from_sdk;
+use crate::{Aws, call};
+
+const DESCRIBE: &str = "ecs:DescribeServices";
+const LIST_TASKS: &str = "ecs:ListTasks";
+const DESCRIBE_TASKS: &str = "ecs:DescribeTasks";
+const GET_PROTECTION: &str = "ecs:GetTaskProtection";
+const UPDATE: &str = "ecs:UpdateService";
+const PROTECT: &str = "ecs:UpdateTaskProtection";
+const STOP: &str = "ecs:StopTask";
+
+const TASKS_PER_DESCRIPTION: usize = 100;
+const TASKS_PER_PROTECTION: usize = 10;
+/// The longest that ECS allows, so that protection outlasts a scaler that is down.
+const PROTECTION_MINUTES: i32 = 2880;
+/// Protection that ends sooner than this reads as none, so that it is renewed.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(600);
+
+/// The IAM actions that steering this pool's service calls.
+pub fn actions(pool: &Pool) -> Vec<&'static str> {
+    let named: &[&str] = if pool.workers == WorkerMode::SelfProtecting { &[] } else { &[PROTECT, STOP] };
+    [&[DESCRIBE, LIST_TASKS, DESCRIBE_TASKS, GET_PROTECTION, UPDATE], named].concat()
+}
+
+impl Aws {
+    pub fn ecs(&self, fleet: &EcsFleet) -> Arc<dyn Fleet> {
+        let (cluster, service) = (fleet.cluster.trim().to_owned(), fleet.service.trim().to_owned());
+        let region = cluster.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
+        let aws = region.map_or_else(|| self.clone(), |region| self.in_region(region));
+        Arc::new(Ecs { aws, subject: format!("service {service} of cluster {cluster}"), cluster, service })
+    }
+}
+
+struct Ecs {
+    aws: Aws,
+    cluster: String,
+    service: String,
+    subject: String,
+}
+
+#[async_trait]
+impl Fleet for Ecs {
+    async fn observe(&self, extras: FleetExtras) -> Result<FleetReading, Failure> {
+        let deadline = optional_deadline();
+        let (service, tasks) = try_join(self.describe(), self.tasks(extras)).await?;
+        let mut workers: Vec<Worker> = tasks.iter().filter_map(|task| worker(task, &service, extras)).collect();
+        let mut victims = Victims::Any;
+        if let Ok(protected) = optional(deadline, self.protection(&workers)).await
+            && !workers.is_empty()
+        {
+            workers.iter_mut().for_each(|worker| worker.protected = Some(protected.get(&*worker.id) == Some(&true)));
+            victims = Victims::Named;
+        }
+        let desired = service.desired_count.unsigned_abs();
+        let launch_failure = self.launch_failure(&service).filter(|_| workers.len() < desired as usize);
+        Ok(FleetReading { desired, workers, victims, launch_failure, ..FleetReading::default() })
+    }
+
+    async fn resize(&self, to: u32) -> Result<(), Failure> {
+        let request = self.client().update_service().cluster(&self.cluster).service(&self.service);
+        call(UPDATE, &self.subject, request.desired_count(to.try_into().map_err(Failure::refused)?).send())
+            .await
+            .map(drop)
+    }
+
+    async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
+        let request = self.client().stop_task().cluster(&self.cluster).task(worker).reason("Released by Headcount");
+        if !shrink {
+            return call(STOP, worker, request.send()).await.map(drop);
+        }
+        // Until the count changes, nothing has been done.
+        let read = try_join(self.describe(), self.task_arns()).await;
+        let (service, arns) = read.map_err(|failure| Failure::refused(failure.message))?;
+        if !arns.iter().any(|arn| task_id(arn) == worker) {
+            return Err(Failure::missing(format!("the task {worker} is no longer in {}", self.subject)));
+        }
+        self.resize(service.desired_count.unsigned_abs().saturating_sub(1)).await?;
+        let stopped = call(STOP, worker, request.send()).await.map(drop);
+        stopped.map_err(|failure| Failure::uncertain(format!("the desired count was lowered, but {failure}")))
+    }
+
+    async fn protect(&self, workers: &[WorkerId], on: bool) -> Result<(), Failure> {
+        for chunk in workers.chunks(TASKS_PER_PROTECTION) {
+            let request = (self.client().update_task_protection().cluster(&self.cluster))
+                .set_tasks(Some(chunk.iter().map(ToString::to_string).collect()))
+                .protection_enabled(on)
+                .set_expires_in_minutes(on.then_some(PROTECTION_MINUTES));
+            let reply = call(PROTECT, &self.subject, request.send()).await?;
+            let mut reasons = reply.failures().iter().filter_map(|failure| failure.reason());
+            if let Some(reason) = reasons.find(|reason| !matches!(*reason, "MISSING" | "TASK_NOT_VALID")) {
+                return Err(Failure::refused(format!("{PROTECT} on {} was refused ({reason})", self.subject)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
+        let rebalances =
+            |service: Service| service.availability_zone_rebalancing == Some(AvailabilityZoneRebalancing::Enabled);
+        if pool.workers == WorkerMode::Interruptible || !self.describe().await.is_ok_and(rebalances) {
+            return Vec::new();
+        }
+        let problem =
+            format!("{} rebalances its zones, which may stop a busy task that is not yet protected", self.subject);
+        vec![Advice::warning(problem, "set the service's AvailabilityZoneRebalancing to DISABLED")]
+    }
+}
+
+impl Ecs {
+    fn client(&self) -> &Client {
+        self.aws.ecs_client()
+    }
+
+    async fn describe(&self) -> Result<Service, Failure> {
+        let request = self.client().describe_services().cluster(&self.cluster).services(&self.service);
+        // A missing service is a success with no entry, and a deleted one is still listed.
+        let services = call(DESCRIBE, &self.subject, request.send()).await?.services.unwrap_or_default();
+        let service = services.into_iter().find(|service| service.status() == Some("ACTIVE")).ok_or_else(|| {
+            Failure::missing(format!(
+                "there is no active ECS {}; check the names, the region and the account",
+                self.subject
+            ))
+        })?;
+        if service.scheduling_strategy == Some(SchedulingStrategy::Daemon) {
+            return Err(Failure::refused(format!(
+                "{} runs a task on every host; use the REPLICA strategy",
+                self.subject
+            )));
+        }
+        Ok(service)
+    }
+
+    async fn task_arns(&self) -> Result<Vec<String>, Failure> {
+        let request = self.client().list_tasks().cluster(&self.cluster).service_name(&self.service);
+        let pages = request.desired_status(DesiredStatus::Running).into_paginator().items().send();
+        call(LIST_TASKS, &self.subject, pages.try_collect()).await
+    }
+
+    async fn tasks(&self, extras: FleetExtras) -> Result<Vec<Task>, Failure> {
+        let arns = self.task_arns().await?;
+        let replies = try_join_all(arns.chunks(TASKS_PER_DESCRIPTION).map(|arns| {
+            let request = self.client().describe_tasks().cluster(&self.cluster).set_tasks(Some(arns.to_vec()));
+            call(
+                DESCRIBE_TASKS,
+                &self.subject,
+                request.set_include(extras.labels.then(|| vec![TaskField::Tags])).send(),
+            )
+        }));
+        Ok(replies.await?.into_iter().flat_map(|reply| reply.tasks.unwrap_or_default()).collect())
+    }
+
+    async fn protection(&self, workers: &[Worker]) -> Result<HashMap<String, bool>, Failure> {
+        let (mut protected, now) = (HashMap::new(), self.aws.now());
+        for chunk in workers.chunks(TASKS_PER_PROTECTION) {
+            let ids = chunk.iter().map(|worker| worker.id.to_string()).collect();
+            let request = self.client().get_task_protection().cluster(&self.cluster).set_tasks(Some(ids));
+            for task in call(GET_PROTECTION, &self.subject, request.send()).await?.protected_tasks() {
+                let lasts = from_sdk(task.expiration_date()).is_none_or(|end| since(now, end) > RENEWAL_MARGIN);
+                protected
+                    .insert(task_id(task.task_arn().unwrap_or_default()).to_owned(), task.protection_enabled && lasts);
+            }
+        }
+        Ok(protected)
+    }
+
+    /// The service's newest event, if it is a recent complaint.
+    fn launch_failure(&self, service: &Service) -> Option<String> {
+        let event = service.events().iter().max_by_key(|event| event.created_at)?;
+        let is_recent = since(from_sdk(event.created_at())?, self.aws.now()) < 6 * HOUR;
+        event
+            .message
+            .clone()
+            .filter(|message| is_recent && (message.contains("unable to") || message.contains("failed to")))
+    }
+}
+
+fn task_id(arn: &str) -> &str {
+    arn.rsplit('/').next().unwrap_or(arn)
+}
+
+fn worker(task: &Task, service: &Service, extras: FleetExtras) -> Option<Worker> {
+    let state = match (task.desired_status(), task.last_status()) {
+        (Some("RUNNING"), Some("RUNNING")) => WorkerState::InService,
+        (Some("RUNNING"), Some("PROVISIONING" | "PENDING" | "ACTIVATING")) => WorkerState::Booting,
+        _ => WorkerState::Out,
+    };
+    // A task is started by its deployment's id. A deployment that is no longer the primary one is being replaced.
+    let deployment = service
+        .deployments()
+        .iter()
+        .find(|deployment| deployment.id().is_some() && deployment.id() == task.started_by());
+    let labels = || Labels {
+        zone: task.availability_zone.clone(),
+        tags: task
+            .tags()
+            .iter()
+            .filter_map(|tag| Some((tag.key.clone()?, tag.value.clone().unwrap_or_default())))
+            .collect(),
+        ..Labels::default()
+    };
+    Some(Worker {
+        id: task_id(task.task_arn()?).into(),
+        state,
+        launched: from_sdk(task.created_at()),
+        outdated: deployment.is_some_and(|deployment| deployment.status() != Some("PRIMARY")),
+        labels: extras.labels.then(|| Box::new(labels())),
+        ..Worker::default()
+    })
+}

@@ -1,0 +1,220 @@
+//! An EC2 Spot Fleet of type `maintain` as a fleet.
+//!
+//! Its target is only ever changed with `noTermination`, so the fleet never picks a victim itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_ec2::types::{
+    ActivityStatus, BatchState, EventType, ExcessCapacityTerminationPolicy, FleetType,
+    SpotFleetRequestConfigData as Settings,
+};
+use headcount_core::config::{self, Pool, WorkerMode};
+use headcount_core::time::HOUR;
+use headcount_core::{Failure, FleetReading, Victims, Worker, WorkerId};
+use headcount_engine::{Advice, Fleet, FleetExtras};
+use tokio::time::Instant;
+
+use crate::call::{optional, optional_deadline};
+use crate::clients::lock;
+use crate::time::to_sdk;
+use crate::{Aws, call, ec2};
+
+const DESCRIBE: &str = "ec2:DescribeSpotFleetRequests";
+const LIST: &str = "ec2:DescribeSpotFleetInstances";
+const HISTORY: &str = "ec2:DescribeSpotFleetRequestHistory";
+const MODIFY: &str = "ec2:ModifySpotFleetRequest";
+const TERMINATE: &str = "ec2:TerminateInstances";
+
+const SETTLE_POLL: Duration = Duration::from_millis(500);
+
+/// The IAM actions that steering this pool's fleet calls.
+pub fn actions(pool: &Pool) -> Vec<&'static str> {
+    let cpu = (pool.workers == WorkerMode::Unknown).then_some(ec2::GET_CPU);
+    [DESCRIBE, LIST, HISTORY, ec2::DESCRIBE_INSTANCES, MODIFY, TERMINATE].into_iter().chain(cpu).collect()
+}
+
+impl Aws {
+    pub fn spot_fleet(&self, fleet: &config::SpotFleet) -> Arc<dyn Fleet> {
+        Arc::new(SpotFleet { aws: self.clone(), id: fleet.id.trim().to_owned(), instances: Mutex::default() })
+    }
+}
+
+struct SpotFleet {
+    aws: Aws,
+    id: String,
+    instances: Mutex<ec2::Known>,
+}
+
+struct Request {
+    settings: Settings,
+    target: u32,
+    /// It shows its old target, and takes no new one.
+    settling: bool,
+    failing: bool,
+}
+
+#[async_trait]
+impl Fleet for SpotFleet {
+    async fn observe(&self, extras: FleetExtras) -> Result<FleetReading, Failure> {
+        let deadline = optional_deadline();
+        let request = self.describe().await?;
+        let mut workers = self.list().await?;
+        let lacking = lock(&self.instances).lacking(&workers, extras.labels, self.aws.now());
+        let described = ec2::describe(&self.aws, &lacking, extras.labels, deadline).await;
+        lock(&self.instances).fill(&mut workers, &described);
+        let mut launch_failure = None;
+        if request.failing && workers.len() < request.target as usize {
+            let cause = optional(deadline, self.last_error()).await.ok().flatten();
+            launch_failure =
+                Some(cause.unwrap_or_else(|| "the Spot Fleet reports an error; see its history".to_owned()));
+        }
+        Ok(FleetReading {
+            desired: request.target,
+            min: request.settings.on_demand_target_capacity.unwrap_or(0).unsigned_abs(),
+            zones: zones(&request.settings),
+            workers,
+            victims: Victims::Named,
+            settling: request.settling.then(|| "the Spot Fleet is taking on a new target".to_owned()),
+            launch_failure,
+            agent_key_prefix: request
+                .settings
+                .iam_fleet_role()
+                .and_then(|role| ec2::instance_arn_prefix(&self.aws, role)),
+            ..FleetReading::default()
+        })
+    }
+
+    async fn resize(&self, to: u32) -> Result<(), Failure> {
+        let request = (self.aws.ec2_client().modify_spot_fleet_request().spot_fleet_request_id(&self.id))
+            .target_capacity(to.try_into().map_err(Failure::refused)?)
+            .excess_capacity_termination_policy(ExcessCapacityTerminationPolicy::NoTermination);
+        match call(MODIFY, &self.id, request.send()).await?.r#return {
+            Some(false) => Err(Failure::refused(format!("{MODIFY} on {} was refused", self.id))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
+        let deadline = optional_deadline();
+        let terminate =
+            || call(TERMINATE, worker, self.aws.ec2_client().terminate_instances().instance_ids(worker).send());
+        if !shrink {
+            return terminate().await.map(drop);
+        }
+        // Until the target changes, nothing has been done.
+        let unchanged = |failure: Failure| Failure::refused(failure.message);
+        let target = self.settled(deadline).await.map_err(unchanged)?.target;
+        if !self.list().await.map_err(unchanged)?.iter().any(|member| &*member.id == worker) {
+            return Err(Failure::missing(format!("{worker} is no longer in the Spot Fleet {}", self.id)));
+        }
+        self.resize(target.saturating_sub(1)).await?;
+        // Ended any sooner, the instance would be replaced. Left running, it is a surplus that a later tick ends.
+        let ended = async {
+            self.settled(deadline).await?;
+            terminate().await.map(drop)
+        };
+        ended.await.map_err(|failure| Failure::uncertain(format!("the target was lowered, but {failure}")))
+    }
+
+    async fn cpu(&self, workers: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
+        ec2::cpu(&self.aws, workers).await
+    }
+
+    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
+        let fleet = self.observe(FleetExtras::default()).await.unwrap_or_default();
+        ec2::minute_55_advice(pool, &fleet.workers).into_iter().collect()
+    }
+}
+
+impl SpotFleet {
+    async fn describe(&self) -> Result<Request, Failure> {
+        let id = &self.id;
+        let request = self.aws.ec2_client().describe_spot_fleet_requests().spot_fleet_request_ids(id);
+        let found = call(DESCRIBE, id, request.send()).await?.spot_fleet_request_configs.unwrap_or_default().pop();
+        let missing = || {
+            Failure::missing(format!("there is no active Spot Fleet {id}; check the id, the region and the account"))
+        };
+        let found = found.ok_or_else(missing)?;
+        let settling = match found.spot_fleet_request_state {
+            Some(BatchState::Active) => false,
+            Some(BatchState::Modifying | BatchState::Submitted) => true,
+            _ => return Err(missing()),
+        };
+        let incomplete = || Failure::uncertain(format!("{DESCRIBE} on {id} gave no target capacity"));
+        let settings = found.spot_fleet_request_config.ok_or_else(incomplete)?;
+        let target = settings.target_capacity.ok_or_else(incomplete)?.unsigned_abs();
+        if let Some(kind) = settings.r#type().filter(|&kind| *kind != FleetType::Maintain) {
+            return Err(Failure::refused(format!(
+                "the Spot Fleet {id} has type {kind}, which cannot be resized; use type maintain"
+            )));
+        }
+        if is_weighted(&settings) {
+            return Err(Failure::refused(format!(
+                "the Spot Fleet {id} counts its capacity in weighted units, and Headcount counts instances; remove the weights"
+            )));
+        }
+        Ok(Request { settings, target, settling, failing: found.activity_status == Some(ActivityStatus::Error) })
+    }
+
+    async fn settled(&self, deadline: Instant) -> Result<Request, Failure> {
+        loop {
+            let request = self.describe().await?;
+            if !request.settling {
+                return Ok(request);
+            }
+            if Instant::now() + SETTLE_POLL > deadline {
+                return Err(Failure::refused(format!("the Spot Fleet {} is still taking on a new target", self.id)));
+            }
+            tokio::time::sleep(SETTLE_POLL).await;
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Worker>, Failure> {
+        let (mut workers, mut token) = (Vec::new(), None);
+        loop {
+            let request = self.aws.ec2_client().describe_spot_fleet_instances().spot_fleet_request_id(&self.id);
+            let page = call(LIST, &self.id, request.set_next_token(token).send()).await?;
+            let ids = page.active_instances().iter().filter_map(|instance| instance.instance_id());
+            workers.extend(ids.map(|id| Worker { id: id.into(), ..Worker::default() }));
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(workers);
+            }
+        }
+    }
+
+    async fn last_error(&self) -> Result<Option<String>, Failure> {
+        let request = self.aws.ec2_client().describe_spot_fleet_request_history().spot_fleet_request_id(&self.id);
+        let request = request.event_type(EventType::Error).start_time(to_sdk(self.aws.now() - HOUR));
+        let records = call(HISTORY, &self.id, request.send()).await?.history_records.unwrap_or_default();
+        let newest =
+            records.into_iter().max_by_key(|record| record.timestamp).and_then(|record| record.event_information);
+        Ok(newest.and_then(|event| event.event_description.or(event.event_sub_type)))
+    }
+}
+
+fn overrides(settings: &Settings) -> impl Iterator<Item = &aws_sdk_ec2::types::LaunchTemplateOverrides> {
+    settings.launch_template_configs().iter().flat_map(|config| config.overrides())
+}
+
+fn is_weighted(settings: &Settings) -> bool {
+    let specified = settings.launch_specifications().iter().map(|each| each.weighted_capacity);
+    let mut weights = specified.chain(overrides(settings).map(|each| each.weighted_capacity)).flatten();
+    settings.target_capacity_unit_type().is_some_and(|unit| unit.as_str() != "units")
+        || weights.any(|weight| weight != 1.0)
+}
+
+/// The zones or subnets that it names. A fleet takes one subnet for each zone, and one field may list several.
+fn zones(settings: &Settings) -> u32 {
+    let specified = settings.launch_specifications().iter().map(|each| {
+        let interface = each.network_interfaces().first().and_then(|interface| interface.subnet_id());
+        each.placement().and_then(|placement| placement.availability_zone()).or(each.subnet_id()).or(interface)
+    });
+    let overridden =
+        overrides(settings).map(|each| each.availability_zone().or(each.availability_zone_id()).or(each.subnet_id()));
+    let places = specified.chain(overridden).flatten().flat_map(|list| list.split(',')).map(str::trim);
+    places.filter(|place| !place.is_empty()).collect::<BTreeSet<_>>().len() as u32
+}
