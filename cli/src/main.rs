@@ -1,3 +1,113 @@
-//! A queue-driven autoscaler that spares busy workers.
+//! The `headcount` command: the daemon, and the tools for whoever operates it or a deployed stack.
 
-fn main() {}
+#[allow(dead_code)]
+mod config_file;
+mod logging;
+#[allow(dead_code)]
+mod output;
+mod run;
+mod schedule;
+mod when;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use console::style;
+use headcount_core::config::Config;
+use headcount_engine::printable;
+
+use crate::logging::LogLevel;
+
+/// Keeps the right number of workers on a job queue
+#[derive(Debug, Parser)]
+#[command(name = "headcount", version, after_help = "Exit codes: 0 done, 1 failed, 2 bad usage or configuration.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Globals {
+    /// The configuration [default: headcount.toml]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print results, and the daemon's logs, as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// How much to log
+    #[arg(
+        long,
+        global = true,
+        value_name = "LEVEL",
+        env = "HEADCOUNT_LOG",
+        default_value = "info",
+        ignore_case = true
+    )]
+    log: LogLevel,
+}
+
+impl Globals {
+    fn config_path(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new("headcount.toml"))
+    }
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Steer the pools until stopped. SIGHUP reloads the file
+    Run(run::Args),
+    /// Draw each profile's week, or say what it allows at a time
+    Schedule(schedule::Args),
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Bad usage or configuration, which exits 2. Any other error exits 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+fn exit_code(succeeded: bool) -> ExitCode {
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn main() -> ExitCode {
+    let Cli { command, globals } = Cli::parse();
+    logging::start(globals.log, globals.json, matches!(&command, Command::Run(run) if !run.once));
+    dispatch(command, &globals).unwrap_or_else(|error| {
+        for line in format!("{error:#}").lines() {
+            output::remark(format_args!("{} {}", style("error:").for_stderr().red().bold(), printable(line)));
+        }
+        let is_usage = error.is::<Usage>() || error.downcast_ref().is_some_and(headcount_runtime::Error::is_in_config);
+        ExitCode::from(if is_usage { 2 } else { 1 })
+    })
+}
+
+fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
+    match command {
+        Command::Run(args) => block_on(args.run(globals)),
+        Command::Schedule(args) => args.run(globals),
+        Command::Schema => output::print(format_args!("{:#}\n", Config::schema())).map(|_| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "headcount", &mut script);
+            output::print(String::from_utf8_lossy(&script)).map(|_| ExitCode::SUCCESS)
+        }
+    }
+}
+
+/// One thread serves thousands of pools, as a tick is nearly all waiting, and it keeps the memory small.
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A name lookup that has timed out must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -104,6 +104,12 @@ impl PoolBook {
         Ok(Update { expect, ..Update::new() }.set("feed", Some(feed)).write(&*self.store, &self.key).await?.applied)
     }
 
+    /// Tells the tick in progress, if there is one, from any other.
+    pub async fn lease_holder(&self, now: Timestamp) -> Result<Option<u64>, Failure> {
+        let lease: Option<Lease> = field(&get_one(&*self.store, &self.key).await?, "lease")?;
+        Ok(lease.filter(|lease| lease.holds_at(now)).map(|lease| lease.holder))
+    }
+
     /// `None` if another run holds the lease.
     pub(crate) async fn lease(&self, holder: u64, now: Timestamp) -> Result<Option<(Lease, Stored)>, Failure> {
         let lease = Lease { holder, until: after(now, LEASE_TIME) };

@@ -1,1 +1,50 @@
 //! Connects a Headcount configuration to its back ends and runs it.
+//!
+//! A [`Connector`] turns a [`Config`] into an [`Engine`], whose `tick` steers every pool once. With the `daemon`
+//! feature, `Daemon` ticks them in the background. A program brings its own back end by implementing [`Queue`] or
+//! [`Fleet`]; `examples/` shows both.
+
+mod aws;
+mod connector;
+#[cfg(feature = "daemon")]
+mod daemon;
+
+use std::net::SocketAddr;
+
+pub use headcount_core::config::{Config, ConfigError};
+pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
+pub use headcount_engine::store::{MemoryStore, Store};
+use headcount_engine::{Connected, Outcome, PoolBook};
+pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
+
+pub use connector::Connector;
+#[cfg(feature = "daemon")]
+pub use daemon::{Daemon, Health, HealthStatus};
+
+/// Why a configuration cannot be run. A server that cannot be reached is not among them: its pool waits for it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It names a back end that this build lacks, or a `custom` one that was not registered.
+    #[error("{place}: {problem}")]
+    Unavailable { place: String, problem: String },
+    #[error("{setting} has changed, which takes a restart; restart, or change it back")]
+    NeedsRestart { setting: &'static str },
+    #[error("cannot serve metrics on {address} ({cause}); set listen to a free address")]
+    Listen { address: SocketAddr, cause: std::io::Error },
+}
+
+impl Error {
+    /// Whether only a change of the configuration can mend it.
+    pub fn is_in_config(&self) -> bool {
+        !matches!(self, Self::Listen { .. })
+    }
+}
+
+/// [`Engine::leave`], but a pool that has only ever been a dry run is not touched: its fleet is somebody else's.
+pub async fn hand_back(engine: &Engine, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
+    let pool = &connected.pool;
+    if pool.dry_run && PoolBook::new(engine.store(), pool).read().await?.state.memory.adoption.is_none() {
+        return Ok(Vec::new());
+    }
+    engine.leave(connected).await
+}

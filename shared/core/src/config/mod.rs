@@ -58,9 +58,8 @@ pub struct Config {
     #[serde(default)]
     #[schemars(with = "String", extend("default" = "headcount.state"))]
     pub state: StateLocation,
-    /// Where the daemon serves /metrics and /health.
-    #[serde(default = "default_listen")]
-    pub listen: SocketAddr,
+    /// Where the daemon serves /metrics and /health. The default is 127.0.0.1:9464, or a free port if that is taken.
+    pub listen: Option<SocketAddr>,
     /// Each pool is one fleet, the queues that it serves, and one rule.
     #[serde(default)]
     pub pools: BTreeMap<String, Pool>,
@@ -73,10 +72,6 @@ pub struct Config {
     /// Numbers of workers that several pools share.
     #[serde(default)]
     pub budgets: BTreeMap<String, Budget>,
-}
-
-fn default_listen() -> SocketAddr {
-    SocketAddr::from(([127, 0, 0, 1], 9464))
 }
 
 /// A number of workers that several pools share.

@@ -1,0 +1,55 @@
+//! Logs, on standard error.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use console::style;
+use headcount_engine::printable;
+use jiff::Timestamp;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+/// `decisions` is whether each decision is logged; a command that prints them as its result turns that off.
+pub fn start(level: LogLevel, json: bool, decisions: bool) {
+    let level = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE][level as usize];
+    // Only our own targets pass, at any level: the clients that we use log headers and bodies, secrets and all.
+    let mut ours = Targets::new().with_target("headcount", level);
+    if !decisions {
+        ours = ours.with_target("headcount::decision", LevelFilter::OFF);
+    }
+    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let layer = if json { layer.json().flatten_event(true).boxed() } else { layer.event_format(Line).boxed() };
+    tracing_subscriber::registry().with(ours).with(layer).init();
+}
+
+/// One line for a person. A decision's sentence already holds what its fields do.
+struct Line;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
+    fn format_event(&self, _: &FmtContext<'_, S, N>, mut line: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let (mut message, mut fields) = (String::new(), String::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => message = format!("{value:?}"),
+            _ if event.metadata().target() == "headcount::decision" => {}
+            name => fields += &format!(" {name}={value:?}"),
+        });
+        let level = *event.metadata().level();
+        let label = style(level.as_str()).for_stderr();
+        let label = if level <= Level::WARN { label.yellow() } else { label.dim() };
+        writeln!(line, "{:.0} {label:5} {}", Timestamp::now(), printable(&(message + &fields)))
+    }
+}

@@ -1,0 +1,49 @@
+//! AWS, loaded on first use. Loading looks for a region and credentials, which may mean asking a metadata address.
+
+#[cfg(feature = "aws")]
+use std::sync::Arc;
+
+#[cfg(feature = "aws")]
+use headcount_aws::Aws;
+use headcount_core::Failure;
+use headcount_core::config::Secret;
+use headcount_engine::{LocalSecrets, SecretString, Secrets, async_trait};
+#[cfg(feature = "aws")]
+use tokio::sync::OnceCell;
+
+#[derive(Clone, Default)]
+pub(crate) struct LazyAws {
+    #[cfg(feature = "aws")]
+    aws: Arc<OnceCell<Aws>>,
+    /// Kept for its cache.
+    #[cfg(feature = "secrets")]
+    secrets: Arc<OnceCell<Arc<dyn Secrets>>>,
+}
+
+#[cfg(feature = "aws")]
+impl LazyAws {
+    pub fn given(aws: Aws) -> Self {
+        let lazy = Self::default();
+        let _ = lazy.aws.set(aws);
+        lazy
+    }
+
+    pub async fn get(&self) -> &Aws {
+        self.aws.get_or_init(|| Box::pin(Aws::load())).await
+    }
+}
+
+#[async_trait]
+impl Secrets for LazyAws {
+    async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
+        #[cfg(feature = "secrets")]
+        if matches!(secret, Secret::Ssm(_) | Secret::SecretsManager(_)) {
+            use tracing::instrument::WithSubscriber;
+
+            let secrets = self.secrets.get_or_init(|| async { self.get().await.secrets() }).await;
+            // The SDK can log a reply's body, and an embedding program's subscriber may well let that through.
+            return secrets.reveal(secret).with_subscriber(tracing::Dispatch::none()).await;
+        }
+        LocalSecrets.reveal(secret).await
+    }
+}

@@ -1,0 +1,66 @@
+//! Fleets that a reload dropped, until each has been handed back.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use headcount_engine::{Connected, Engine};
+use tokio_util::sync::CancellationToken;
+
+use crate::hand_back;
+
+const RETRY: Duration = Duration::from_secs(5);
+const AT_ONCE: usize = 16;
+
+/// By the fleet's identity, so that a renamed pool is no departure.
+#[derive(Clone, Default)]
+pub(super) struct Departures(Arc<Mutex<BTreeMap<String, Connected>>>);
+
+impl Departures {
+    fn pending(&self) -> MutexGuard<'_, BTreeMap<String, Connected>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds the fleets that only `old` steers, and forgets those that `new` has taken up again.
+    pub fn update(&self, old: &Engine, new: &Engine) {
+        let mut pending = self.pending();
+        pending.extend(old.pools().map(|connected| (connected.pool.fleet.identity(), connected.clone())));
+        for connected in new.pools() {
+            pending.remove(&connected.pool.fleet.identity());
+        }
+    }
+
+    /// Tries each at least once, and again until none is left or `stop` is cancelled.
+    pub async fn see_off(&self, engine: &Engine, stop: &CancellationToken) {
+        loop {
+            let fleets: Vec<String> = self.pending().keys().cloned().collect();
+            stream::iter(fleets).for_each_concurrent(AT_ONCE, |fleet| self.attempt(engine, fleet)).await;
+            if self.pending().is_empty() || stop.run_until_cancelled(tokio::time::sleep(RETRY)).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    async fn attempt(&self, engine: &Engine, fleet: String) {
+        let Some(connected) = self.pending().get(&fleet).cloned() else { return };
+        let pool = &connected.pool.name;
+        match hand_back(engine, &connected).await {
+            Ok(_) => {
+                self.pending().remove(&fleet);
+                tracing::info!(pool, "{pool}: the fleet {fleet} has been handed back");
+            }
+            Err(failure) => tracing::warn!(pool, "{pool}: the fleet {fleet} is not handed back yet: {failure}"),
+        }
+    }
+
+    pub fn warn_of_the_rest(&self) {
+        for (fleet, Connected { pool, .. }) in self.pending().iter() {
+            let pool = &pool.name;
+            tracing::warn!(
+                pool,
+                "{pool}: the fleet {fleet} was not handed back; run `headcount uninstall` with the old file"
+            );
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Ticks a configuration's pools in the background until told to stop.
+
+mod board;
+mod departures;
+mod metrics;
+mod schedule;
+mod server;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::join_all;
+use headcount_core::config::{Config, StateLocation};
+use headcount_engine::Engine;
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::board::Board;
+pub use self::board::{Health, HealthStatus};
+use self::departures::Departures;
+use self::schedule::{GROUPS_AT_ONCE, Schedule};
+use crate::{Connector, Error};
+
+/// Headcount as tasks on the current tokio runtime. Dropping it stops them; [`Daemon::stop`] also waits.
+///
+/// It prints nothing, and handles no signal. Its logs go to the program's `tracing` subscriber, if there is one.
+#[must_use = "the daemon stops when it is dropped"]
+pub struct Daemon {
+    connector: Connector,
+    state: StateLocation,
+    listen: Option<SocketAddr>,
+    board: Arc<Board>,
+    departures: Departures,
+    generation: Generation,
+    serving: Vec<DropGuard>,
+}
+
+/// The tasks that run one version of the configuration.
+struct Generation {
+    engine: Arc<Engine>,
+    tasks: Vec<JoinHandle<()>>,
+    stop: DropGuard,
+}
+
+impl Daemon {
+    /// Connects the pools and begins to tick them. It serves metrics only if the configuration has `listen`.
+    ///
+    /// A queue or fleet that cannot be reached is no error: its pool holds, and says why, until it can.
+    pub async fn start(connector: Connector, config: &Config) -> Result<Self, Error> {
+        let engine = Arc::new(connector.engine(config).await?);
+        let board = Arc::new(Board::default());
+        let mut serving = Vec::new();
+        if let Some(address) = config.listen {
+            serving.push(server::serve(address, Arc::clone(&board)).await?.1);
+        }
+        let generation = Generation::start(engine, config, &board);
+        let (state, listen) = (config.state.clone(), config.listen);
+        Ok(Self { connector, state, listen, board, departures: Departures::default(), generation, serving })
+    }
+
+    /// Serves `/metrics` and `/health`, and returns the address, which tells the port that was picked for port 0.
+    pub async fn serve(&mut self, address: SocketAddr) -> Result<SocketAddr, Error> {
+        let (address, guard) = server::serve(address, Arc::clone(&self.board)).await?;
+        self.serving.push(guard);
+        Ok(address)
+    }
+
+    /// Changes to another configuration. A fleet that it no longer names is handed back as it was found.
+    ///
+    /// After an error the old configuration is still running.
+    pub async fn reload(&mut self, config: &Config) -> Result<(), Error> {
+        let reloaded = self.change_to(config).await;
+        self.board.note_reload(reloaded.is_ok());
+        reloaded
+    }
+
+    /// Shows in the metrics and health that a new configuration could not even be read.
+    pub fn note_failed_reload(&self) {
+        self.board.note_reload(false);
+    }
+
+    async fn change_to(&mut self, config: &Config) -> Result<(), Error> {
+        for (setting, changed) in [("state", config.state != self.state), ("listen", config.listen != self.listen)] {
+            if changed {
+                return Err(Error::NeedsRestart { setting });
+            }
+        }
+        let engine = Arc::new(self.connector.engine(config).await?);
+        // The new ticks need not wait for a slow old one: each pool's lease keeps the two apart.
+        let old = std::mem::replace(&mut self.generation, Generation::start(engine, config, &self.board));
+        let Generation { engine, tasks, stop } = &mut self.generation;
+        if !self.connector.is_dry_run() {
+            self.departures.update(&old.engine, engine);
+        }
+        let (departures, engine, stop) = (self.departures.clone(), Arc::clone(engine), stop.token().clone());
+        let old_ticks_ended = old.stop();
+        tasks.push(tokio::spawn(async move {
+            old_ticks_ended.await;
+            departures.see_off(&engine, &stop).await;
+        }));
+        Ok(())
+    }
+
+    /// What `/metrics` serves, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        metrics::render(&self.board)
+    }
+
+    /// What `/health` serves.
+    pub fn health(&self) -> Health {
+        self.board.health()
+    }
+
+    /// Lets the ticks in progress finish, so that no lease is left held. Fleets keep their size.
+    pub async fn stop(self) {
+        self.generation.stop().await;
+        self.departures.warn_of_the_rest();
+    }
+}
+
+impl Generation {
+    fn start(engine: Arc<Engine>, config: &Config, board: &Arc<Board>) -> Self {
+        board.expect(config);
+        let stop = CancellationToken::new();
+        let schedule = Arc::new(Schedule {
+            engine: Arc::clone(&engine),
+            interval: config.interval(),
+            board: Arc::clone(board),
+            turns: Semaphore::new(GROUPS_AT_ONCE),
+            stop: stop.clone(),
+        });
+        let tasks = (0..engine.groups().len()).map(|group| tokio::spawn(Arc::clone(&schedule).run(group))).collect();
+        Self { engine, tasks, stop: stop.drop_guard() }
+    }
+
+    /// Tells the tasks to stop at once. The future ends when they have.
+    fn stop(self) -> impl Future<Output = ()> {
+        drop(self.stop);
+        join_all(self.tasks).map(drop)
+    }
+}
