@@ -1,0 +1,71 @@
+//! Makes failures that are exact about what may have happened, and that quote no secret.
+
+use std::error::Error;
+use std::time::Duration;
+
+use headcount_core::{Failure, FailureKind};
+use serde::de::DeserializeOwned;
+
+/// The longest wait for one reply. It is inside the engine's limit, so that the failure can say who was slow.
+pub(crate) const REPLY_TIME: Duration = Duration::from_secs(8);
+/// The most that is read of one reply.
+pub(crate) const REPLY_BYTES: usize = 32 << 20;
+const QUOTED_CHARS: usize = 300;
+
+/// For a failure on the way to a write that was therefore never sent.
+pub(crate) fn unsent(failure: Failure) -> Failure {
+    match failure.kind {
+        FailureKind::Uncertain => Failure::refused(failure),
+        _ => failure,
+    }
+}
+
+/// For a failure that came after part of a change had been made.
+pub(crate) fn midway(failure: Failure) -> Failure {
+    Failure::uncertain(failure)
+}
+
+pub(crate) fn too_slow(source: &str) -> Failure {
+    Failure::uncertain(format!("{source} gave no answer within {}s", REPLY_TIME.as_secs()))
+}
+
+pub(crate) fn too_large(source: &str) -> Failure {
+    Failure::uncertain(format!("{source} gave an answer of more than {} MiB", REPLY_BYTES >> 20))
+}
+
+pub(crate) fn no_such_worker(worker: &str) -> Failure {
+    Failure::missing(format!("{worker} is not one of the fleet's workers"))
+}
+
+/// The innermost cause, which says most and names no URL.
+pub(crate) fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// The secrets that went into a call, which its other end could say back.
+#[derive(Clone, Default)]
+pub(crate) struct Hidden(Vec<String>);
+
+impl Hidden {
+    pub fn add(&mut self, secret: &str) {
+        self.0.extend(secret.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned));
+    }
+
+    /// Another's words as one short line, without the secrets.
+    pub fn quote(&self, text: &str) -> String {
+        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"));
+        text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(QUOTED_CHARS).collect()
+    }
+
+    /// Reads JSON. The parser's own message is kept only where it quotes no value.
+    pub fn parse<T: DeserializeOwned>(&self, source: &str, json: &[u8]) -> Result<T, Failure> {
+        serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).map_err(|error| {
+            let why = match error.to_string() {
+                why if why.starts_with("missing field") || why.starts_with("unknown field") => self.quote(&why),
+                _ if error.is_data() => format!("a wrong value at line {} column {}", error.line(), error.column()),
+                _ => "it is not JSON".to_owned(),
+            };
+            Failure::uncertain(format!("{source} gave an answer that makes no sense: {why}"))
+        })
+    }
+}

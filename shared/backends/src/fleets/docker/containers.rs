@@ -1,0 +1,263 @@
+//! Containers from one image, found by a label. They are asked to stop, and never killed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use headcount_core::config::{DockerFleet, Pool, StateLocation};
+use headcount_core::time::since;
+use headcount_core::{Failure, FailureKind, FleetReading, Timestamp, Victims, WorkerState};
+use headcount_engine::{Advice, Fleet, FleetExtras};
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::Engine;
+use crate::Context;
+use crate::failures::{midway, no_such_worker, unsent};
+use crate::fleets::{POOL, STATE, WORKER_ID, tagged};
+
+const FLEET_LABEL: &str = "headcount.fleet";
+const WORKER_LABEL: &str = "headcount.worker";
+/// Labels cannot be changed, so a container that has been asked to stop is marked in its name.
+const STOPPING: &str = "-stopping";
+/// A container that fails is not replaced until this long after its creation.
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+const STARTS_AT_ONCE: usize = 4;
+const PULL_TIME: Duration = Duration::from_secs(1800);
+/// How long a tick waits for a pull, which then goes on without it.
+const PULL_WAIT: Duration = Duration::from_secs(6);
+
+pub struct Containers {
+    settings: DockerFleet,
+    pool: String,
+    engine: Engine,
+    pulling: Arc<Mutex<()>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Container {
+    id: String,
+    names: Vec<String>,
+    created: i64,
+    state: String,
+    status: String,
+    labels: BTreeMap<String, String>,
+}
+
+impl Container {
+    fn worker_id(&self) -> &str {
+        self.labels.get(WORKER_LABEL).unwrap_or(&self.id)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.names.iter().any(|name| name.ends_with(STOPPING))
+    }
+
+    fn is_live(&self) -> bool {
+        self.state == "running" && !self.is_stopping()
+    }
+
+    fn launched(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.created).ok()
+    }
+
+    /// It failed soon after its start, and holds its place for a while.
+    fn is_resting(&self) -> bool {
+        let failed = self.state == "exited" && !self.is_stopping() && !self.status.starts_with("Exited (0)");
+        failed && self.launched().is_some_and(|launched| since(launched, Timestamp::now()) < RETRY_AFTER)
+    }
+
+    fn is_spent(&self) -> bool {
+        matches!(self.state.as_str(), "created" | "exited" | "dead") && !self.is_resting()
+    }
+}
+
+impl Containers {
+    pub fn new(settings: &DockerFleet, pool: &Pool, context: &Context) -> Result<Self, Failure> {
+        let engine = Engine::new(&settings.host, &settings.ca_file, &settings.client_cert, context)?;
+        let pulling = context.shared(format!("pull {} {}", engine.base, settings.image));
+        Ok(Self { settings: settings.clone(), pool: pool.name.clone(), engine, pulling })
+    }
+
+    /// Oldest first.
+    async fn list(&self, engine: &Engine) -> Result<Vec<Container>, Failure> {
+        let filters = json!({ "label": [format!("{FLEET_LABEL}={}", self.settings.name)] }).to_string();
+        let call = engine.call(Method::GET, &["containers", "json"]).query("all", "true").query("filters", &filters);
+        let mut containers: Vec<Container> = call.send().await?.ok()?.json()?;
+        containers.sort_by_key(|container| container.created);
+        Ok(containers)
+    }
+
+    async fn start(&self, engine: &Engine) -> Result<(), Failure> {
+        let DockerFleet { image, name, command, env, secrets, network, volumes, stop_signal, .. } = &self.settings;
+        let id = format!("headcount-{name}-{:012x}", fastrand::u64(..1 << 48));
+        let mut variables = engine.web.context.variables(env, secrets).await?;
+        if let StateLocation::DynamoDb { table } = &engine.web.context.state {
+            variables.entry(STATE.to_owned()).or_insert(format!("dynamodb://{table}"));
+        }
+        variables.extend([(WORKER_ID.to_owned(), id.clone()), (POOL.to_owned(), self.pool.clone())]);
+        let mut spec = json!({
+            "Image": image,
+            "Env": variables.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
+            "Labels": { FLEET_LABEL: name, WORKER_LABEL: id },
+            "StopSignal": stop_signal.name(),
+            // Process 1 ignores a signal for which it has no handler, and would never stop.
+            "HostConfig": { "Init": true, "Binds": volumes },
+        });
+        if let Some(line) = command {
+            spec["Cmd"] = [&line.program].into_iter().chain(&line.arguments).cloned().collect();
+        }
+        if let Some(network) = network {
+            spec["HostConfig"]["NetworkMode"] = network.as_str().into();
+        }
+        let hiding = |call| secrets.keys().fold(call, |call: crate::web::Call<'_>, name| call.hiding(&variables[name]));
+        let create = hiding(engine.call(Method::POST, &["containers", "create"]).query("name", &id).json(&spec));
+        // A container that was created and never started is no worker, and is cleared away.
+        create.send().await.and_then(|reply| reply.ok()).map_err(unsent)?;
+        hiding(engine.call(Method::POST, &["containers", &id, "start"])).send().await?.ok().map(drop)
+    }
+
+    /// The engine's own stop call would kill the container after a time.
+    async fn stop(&self, engine: &Engine, container: &Container) -> Result<(), Failure> {
+        let call = |action| engine.call(Method::POST, &["containers", &container.id, action]);
+        match call("kill").query("signal", &self.settings.stop_signal.name()).send().await? {
+            reply if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => return Ok(()),
+            reply => reply.ok()?,
+        };
+        // The mark comes second: a container that was marked and never signalled would work on, uncounted.
+        let reply = call("rename").query("name", &format!("{}{STOPPING}", container.worker_id())).send().await;
+        match reply.and_then(|reply| reply.ok()) {
+            Err(failure) if failure.kind != FailureKind::Missing => Err(midway(failure)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Without `force`, the engine removes no container that runs. One that is left is tried again next time.
+    async fn clear(&self, engine: &Engine, containers: Vec<&Container>) {
+        for container in containers {
+            let _ = engine.call(Method::DELETE, &["containers", &container.id]).query("v", "true").send().await;
+        }
+    }
+
+    async fn has_image(&self, engine: &Engine) -> Result<bool, Failure> {
+        let path: Vec<&str> = ["images"].into_iter().chain(self.settings.image.split('/')).chain(["json"]).collect();
+        match engine.call(Method::GET, &path).send().await? {
+            reply if reply.status == StatusCode::NOT_FOUND => Ok(false),
+            reply => reply.ok().map(|_| true),
+        }
+    }
+
+    async fn fetch_image(&self, engine: &Engine) -> Result<(), Failure> {
+        if self.has_image(engine).await? {
+            return Ok(());
+        }
+        let image = self.settings.image.clone();
+        let under_way = Failure::refused(format!("the image {image} is being pulled"));
+        let Ok(turn) = Arc::clone(&self.pulling).try_lock_owned() else { return Err(under_way) };
+        let engine = engine.clone();
+        let pull = tokio::spawn(async move {
+            let _turn = turn;
+            pull(&engine, &image).await
+        });
+        tokio::time::timeout(PULL_WAIT, pull).await.map_err(|_| under_way)?.map_err(Failure::refused)?
+    }
+
+    async fn grow(&self, engine: &Engine, by: usize) -> Result<(), Failure> {
+        self.fetch_image(engine).await.map_err(unsent)?;
+        // One goes alone, so that a fleet that cannot start makes one attempt and not hundreds.
+        self.start(engine).await?;
+        let rest = stream::iter(1..by).map(|_| self.start(engine)).buffer_unordered(STARTS_AT_ONCE);
+        rest.collect::<Vec<_>>().await.into_iter().collect::<Result<(), _>>().map_err(midway)
+    }
+}
+
+async fn pull(engine: &Engine, image: &str) -> Result<(), Failure> {
+    // With no tag, every tag would be pulled.
+    let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
+    let reference = if has_tag { image.to_owned() } else { format!("{image}:latest") };
+    let call = engine.call(Method::POST, &["images", "create"]).query("fromImage", &reference);
+    let reply = call.within(PULL_TIME).send().await?.ok()?;
+    // A pull that fails after it has begun says so only in its lines of progress.
+    let mut lines = serde_json::Deserializer::from_slice(&reply.body).into_iter::<Value>().map_while(Result::ok);
+    match lines.find_map(|line| line["errorDetail"]["message"].as_str().map(|why| reply.hidden.quote(why))) {
+        Some(why) => Err(Failure::refused(format!("the image {image} cannot be pulled: {why}"))),
+        None => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Fleet for Containers {
+    async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
+        let containers = self.list(&self.engine.current().await?).await?;
+        let listed = containers.iter().filter(|it| !it.is_spent() && !it.is_resting()).map(|container| {
+            let state = if container.is_live() { WorkerState::InService } else { WorkerState::Out };
+            tagged(container.worker_id(), state, container.launched(), container.labels.clone())
+        });
+        let failed = containers.iter().rfind(|container| container.is_resting());
+        Ok(FleetReading {
+            desired: containers.iter().filter(|it| it.is_live() || it.is_resting()).count() as u32,
+            workers: listed.collect(),
+            victims: Victims::Named,
+            launch_failure: failed.map(|it| format!("{}; see `docker logs {}`", it.status, it.worker_id())),
+            ..FleetReading::default()
+        })
+    }
+
+    async fn resize(&self, to: u32) -> Result<(), Failure> {
+        let engine = &self.engine.current().await?;
+        let containers = self.list(engine).await.map_err(unsent)?;
+        let live: Vec<&Container> = containers.iter().filter(|it| it.is_live()).collect();
+        let resting: Vec<&Container> = containers.iter().filter(|it| it.is_resting()).collect();
+        let places = (to as usize).saturating_sub(live.len());
+        let unwanted = containers.iter().filter(|it| it.is_spent()).chain(resting.iter().skip(places).copied());
+        let (unwanted, missing) = (unwanted.collect(), places.saturating_sub(resting.len()));
+        let change = async {
+            for (stopped, container) in live.iter().skip(to as usize).enumerate() {
+                self.stop(engine, container)
+                    .await
+                    .map_err(|failure| if stopped > 0 { midway(failure) } else { failure })?;
+            }
+            if missing > 0 { self.grow(engine, missing).await } else { Ok(()) }
+        };
+        futures::join!(change, self.clear(engine, unwanted)).0
+    }
+
+    async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
+        let engine = &self.engine.current().await?;
+        let containers = self.list(engine).await.map_err(unsent)?;
+        let container = containers.iter().find(|it| it.is_live() && it.worker_id() == worker);
+        self.stop(engine, container.ok_or_else(|| no_such_worker(worker))?).await?;
+        if shrink { Ok(()) } else { self.grow(engine, 1).await.map_err(midway) }
+    }
+
+    fn parallel_releases(&self) -> usize {
+        STARTS_AT_ONCE
+    }
+
+    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
+        let mut advice = Vec::new();
+        if pool.has_agents()
+            && matches!(self.engine.web.context.state, StateLocation::File(_))
+            && !self.settings.env.contains_key(STATE)
+        {
+            advice.push(Advice::error(
+                "an agent in a container cannot find the state file",
+                format!("mount its folder with volumes and name it in env as {STATE}, or keep the state in DynamoDB"),
+            ));
+        }
+        if let Ok(engine) = self.engine.current().await
+            && self.has_image(&engine).await == Ok(false)
+        {
+            advice.push(Advice::warning(
+                format!("the engine lacks the image {}, and can pull it only if it is public", self.settings.image),
+                "pull it now, so that the first job need not wait",
+            ));
+        }
+        advice
+    }
+}

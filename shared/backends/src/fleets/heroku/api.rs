@@ -1,0 +1,158 @@
+//! Heroku's Platform API, within the rate limit that all of an account's apps share.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use headcount_core::config::HerokuFleet;
+use headcount_core::{Failure, FailureKind, Timestamp};
+use headcount_engine::ExposeSecret;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::time::Instant;
+use url::Url;
+
+use crate::context::{Context, locked};
+use crate::reply::{Reply, below};
+use crate::web::{Call, Route, Web};
+
+/// An account regains 75 calls a minute. An app's reading takes two, so one reading in this time leaves 15 for writes.
+const READING_EVERY: Duration = Duration::from_secs(2);
+/// Time enough to regain the calls for a few ticks.
+const REST_AFTER_LIMIT: Duration = Duration::from_secs(20);
+const MOST_PAGES: usize = 20;
+
+#[derive(Deserialize)]
+pub struct Formation {
+    #[serde(rename = "type")]
+    pub process: String,
+    pub quantity: u32,
+    #[serde(default)]
+    pub size: String,
+}
+
+#[derive(Deserialize)]
+pub struct Dyno {
+    #[serde(rename = "type")]
+    pub process: String,
+    pub name: String,
+    pub state: String,
+    pub created_at: Option<Timestamp>,
+}
+
+/// One reading of an app, which serves the pools of all its process types.
+pub struct App {
+    pub formations: Vec<Formation>,
+    pub dynos: Vec<Dyno>,
+}
+
+#[derive(Default)]
+struct Account {
+    apps: BTreeSet<String>,
+    resting_until: Option<Instant>,
+}
+
+type LastReading = tokio::sync::Mutex<Option<(Instant, Result<Arc<App>, Failure>)>>;
+
+pub struct Api {
+    pub settings: HerokuFleet,
+    web: Web,
+    app_url: Url,
+    account: Arc<Mutex<Account>>,
+    last: Arc<LastReading>,
+}
+
+impl Api {
+    pub fn new(settings: &HerokuFleet, context: &Context) -> Self {
+        let heroku = || Url::parse("https://api.heroku.com").expect("a constant");
+        let base = settings.api_url.as_ref().map_or_else(heroku, |address| address.url().clone());
+        let account_key = format!("{base} {}", settings.api_key);
+        let account: Arc<Mutex<Account>> = context.shared(account_key.clone());
+        locked(&account).apps.insert(settings.app.clone());
+        Self {
+            settings: settings.clone(),
+            web: Web::new("Heroku", Route::trusting(&settings.ca_file), context),
+            app_url: below(&base, ["apps", &settings.app]),
+            account,
+            last: context.shared(format!("{account_key} {}", settings.app)),
+        }
+    }
+
+    /// How long a reading of the app is reused.
+    pub fn reading_life(&self) -> Duration {
+        READING_EVERY * locked(&self.account).apps.len() as u32
+    }
+
+    pub async fn app(&self) -> Result<Arc<App>, Failure> {
+        let mut last = self.last.lock().await;
+        if let Some((_, app)) = last.as_ref().filter(|(at, _)| at.elapsed() < self.reading_life()) {
+            return app.clone();
+        }
+        let at = Instant::now();
+        let app = futures::try_join!(self.list("formation"), self.list("dynos"));
+        last.insert((at, app.map(|(formations, dynos)| Arc::new(App { formations, dynos })))).1.clone()
+    }
+
+    /// The process type's quantity at this moment.
+    pub async fn quantity(&self) -> Result<u32, Failure> {
+        let call = self.call(Method::GET, &["formation", &self.settings.process]);
+        Ok(self.send(call).await?.json::<Formation>()?.quantity)
+    }
+
+    pub async fn set_quantity(&self, quantity: u32) -> Result<(), Failure> {
+        let call = self.call(Method::PATCH, &["formation", &self.settings.process]);
+        self.write(call.json(&json!({ "quantity": quantity }))).await
+    }
+
+    pub async fn restart(&self, dyno: &str) -> Result<(), Failure> {
+        self.write(self.call(Method::DELETE, &["dynos", dyno])).await
+    }
+
+    pub async fn forget_reading(&self) {
+        *self.last.lock().await = None;
+    }
+
+    async fn write(&self, call: Call<'_>) -> Result<(), Failure> {
+        let result = self.send(call).await.map(drop);
+        if result.as_ref().err().is_none_or(Failure::may_have_taken_effect) {
+            self.forget_reading().await;
+        }
+        result
+    }
+
+    async fn list<T: DeserializeOwned>(&self, what: &str) -> Result<Vec<T>, Failure> {
+        let (mut all, mut range) = (Vec::new(), "id ..; max=1000".to_owned());
+        for _ in 0..MOST_PAGES {
+            let reply = self.send(self.call(Method::GET, &[what]).header("range", &range)).await?;
+            all.extend(reply.json::<Vec<T>>()?);
+            match reply.header("next-range") {
+                _ if reply.status != StatusCode::PARTIAL_CONTENT => return Ok(all),
+                Some(next) => next.clone_into(&mut range),
+                None => break,
+            }
+        }
+        Err(Failure::uncertain(format!("Heroku's list of the {what} of {} has no end", self.settings.app)))
+    }
+
+    fn call(&self, method: Method, path: &[&str]) -> Call<'_> {
+        let call = self.web.call(method, below(&self.app_url, path.iter().copied()));
+        call.header("accept", "application/vnd.heroku+json; version=3")
+    }
+
+    async fn send(&self, call: Call<'_>) -> Result<Reply, Failure> {
+        if locked(&self.account).resting_until.is_some_and(|until| Instant::now() < until) {
+            return Err(Failure::new(
+                FailureKind::Throttled,
+                "the Heroku account is over its rate limit, so calls wait",
+            ));
+        }
+        let key = self.web.context.reveal(&self.settings.api_key).await?;
+        let reply = call.authorized("Bearer ", key.expose_secret()).send().await?;
+        if reply.status == StatusCode::TOO_MANY_REQUESTS {
+            locked(&self.account).resting_until = Some(Instant::now() + REST_AFTER_LIMIT);
+        }
+        reply.ok()
+    }
+}

@@ -1,0 +1,234 @@
+//! A Deployment or a StatefulSet as the API server has it, and the changes that can be made to it.
+
+use std::collections::BTreeMap;
+
+use headcount_core::config::KubernetesFleet;
+use headcount_core::{Failure, Timestamp, WorkerState};
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::cluster::{Cluster, Namespace};
+
+const PAGE: &str = "250";
+const MOST_PAGES: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Deployment,
+    StatefulSet,
+}
+
+impl Kind {
+    pub fn of(settings: &KubernetesFleet) -> Self {
+        if settings.deployment.is_some() { Self::Deployment } else { Self::StatefulSet }
+    }
+
+    pub fn resource(self) -> &'static str {
+        match self {
+            Self::Deployment => "deployments",
+            Self::StatefulSet => "statefulsets",
+        }
+    }
+}
+
+pub struct Workload<'a> {
+    pub api: Namespace<'a>,
+    pub kind: Kind,
+    pub name: &'a str,
+    pub replicas: u32,
+    /// The Deployment or StatefulSet itself.
+    pub object: Value,
+    selector: String,
+}
+
+#[derive(Deserialize)]
+struct Scale {
+    spec: ScaleSpec,
+    status: ScaleStatus,
+}
+
+#[derive(Deserialize)]
+struct ScaleSpec {
+    /// Left out when it is zero.
+    #[serde(default)]
+    replicas: u32,
+}
+
+#[derive(Deserialize)]
+struct ScaleStatus {
+    selector: String,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    items: Vec<T>,
+    #[serde(default)]
+    metadata: Value,
+}
+
+#[derive(Deserialize)]
+pub struct Pod {
+    pub metadata: Metadata,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub uid: String,
+    pub creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    kind: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+struct PodStatus {
+    #[serde(default)]
+    phase: String,
+}
+
+impl Pod {
+    /// A pod that fails its readiness probe may be at work all the same, so readiness plays no part.
+    pub fn state(&self) -> WorkerState {
+        match self.status.phase.as_str() {
+            _ if self.metadata.deletion_timestamp.is_some() => WorkerState::Out,
+            "Running" => WorkerState::InService,
+            "Pending" => WorkerState::Booting,
+            _ => WorkerState::Out,
+        }
+    }
+}
+
+impl<'a> Workload<'a> {
+    /// Fails for a workload that a HorizontalPodAutoscaler also scales.
+    pub async fn read(cluster: &'a Cluster, settings: &'a KubernetesFleet) -> Result<Self, Failure> {
+        let (api, kind, name) = (cluster.namespace().await?, Kind::of(settings), settings.name());
+        let get = async |path: &[&str]| {
+            let missing = || format!("{kind:?} {name} in namespace {}; create it, or correct the name", api.name);
+            api.get(api.at("apis/apps/v1", path)).await?.found(missing)
+        };
+        let (object_path, scale_path) = ([kind.resource(), name], [kind.resource(), name, "scale"]);
+        let autoscalers = list::<Value>(&api, api.at("apis/autoscaling/v1", &["horizontalpodautoscalers"]));
+        let (object, scale, autoscalers) = futures::try_join!(get(&object_path), get(&scale_path), autoscalers)?;
+        let scales_it = |autoscaler: &&Value| {
+            let target = &autoscaler["spec"]["scaleTargetRef"];
+            target["kind"] == format!("{kind:?}") && target["name"] == name
+        };
+        if let Some(rival) = autoscalers.iter().find(scales_it) {
+            let rival = &rival["metadata"]["name"];
+            return Err(Failure::refused(format!(
+                "the HorizontalPodAutoscaler {rival} also scales {name}, and the two would fight; delete it"
+            )));
+        }
+        let Scale { spec, status } = scale.json()?;
+        Ok(Self { kind, name, replicas: spec.replicas, object: object.json()?, selector: status.selector, api })
+    }
+
+    /// Its own pods, of those that match a field selector. Other workloads' pods may have the same labels.
+    pub async fn pods(&self, fields: &str) -> Result<Vec<Pod>, Failure> {
+        let mut url = self.api.at("api/v1", &["pods"]);
+        url.query_pairs_mut().append_pair("labelSelector", &self.selector).append_pair("fieldSelector", fields);
+        let mut pods: Vec<Pod> = list(&self.api, url).await?;
+        pods.retain(|Pod { metadata, .. }| {
+            metadata.owner_references.iter().any(|owner| match (self.kind, metadata.labels.get("pod-template-hash")) {
+                (Kind::Deployment, Some(hash)) => {
+                    owner.kind == "ReplicaSet" && owner.name == format!("{}-{hash}", self.name)
+                }
+                (Kind::Deployment, None) => false,
+                (Kind::StatefulSet, _) => owner.kind == "StatefulSet" && owner.name == self.name,
+            })
+        });
+        Ok(pods)
+    }
+
+    fn number(&self, path: &str) -> u64 {
+        self.object.pointer(path).and_then(Value::as_u64).unwrap_or(0)
+    }
+
+    /// The number in the name of a StatefulSet's first pod.
+    pub fn first_ordinal(&self) -> u32 {
+        self.number("/spec/ordinals/start").try_into().unwrap_or_default()
+    }
+
+    /// Whether a Deployment may have pods of two templates, between which it shares out any change of size.
+    pub fn is_rolling_out(&self) -> bool {
+        self.kind == Kind::Deployment && self.number("/status/replicas") > self.number("/status/updatedReplicas")
+    }
+
+    /// Whether the controller has seen the latest change, which might begin a rollout.
+    pub fn is_seen(&self) -> bool {
+        self.number("/status/observedGeneration") >= self.number("/metadata/generation")
+    }
+
+    /// Why pods cannot be created, such as a quota.
+    pub fn creation_failure(&self) -> Option<String> {
+        let conditions = self.object["status"]["conditions"].as_array()?;
+        let failure = conditions.iter().find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")?;
+        failure["message"].as_str().map(str::to_owned)
+    }
+
+    pub async fn scale_to(&self, replicas: u32) -> Result<(), Failure> {
+        self.patch_scale(json!({ "spec": { "replicas": replicas } })).await
+    }
+
+    /// Only if the size is still as it was read.
+    pub async fn shrink_by_one(&self) -> Result<(), Failure> {
+        self.patch_scale(json!([
+            { "op": "test", "path": "/spec/replicas", "value": self.replicas },
+            { "op": "replace", "path": "/spec/replicas", "value": self.replicas.saturating_sub(1) },
+        ]))
+        .await
+    }
+
+    async fn patch_scale(&self, patch: Value) -> Result<(), Failure> {
+        let url = self.api.at("apis/apps/v1", &[self.kind.resource(), self.name, "scale"]);
+        self.api.send(Method::PATCH, url, &patch).await?.ok().map(drop)
+    }
+
+    pub async fn delete(&self, pod: &Pod) -> Result<(), Failure> {
+        let only_this = json!({ "preconditions": { "uid": pod.metadata.uid } });
+        self.api.send(Method::DELETE, self.pod_url(pod), &only_this).await?.ok().map(drop)
+    }
+
+    /// Among pods that are otherwise alike, the controller removes the cheapest.
+    pub async fn make_cheapest(&self, pod: &Pod) -> Result<(), Failure> {
+        let cost = json!({ "controller.kubernetes.io/pod-deletion-cost": (-i32::MAX).to_string() });
+        self.api
+            .send(Method::PATCH, self.pod_url(pod), &json!({ "metadata": { "annotations": cost } }))
+            .await?
+            .ok()
+            .map(drop)
+    }
+
+    fn pod_url(&self, pod: &Pod) -> Url {
+        self.api.at("api/v1", &["pods", &pod.metadata.name])
+    }
+}
+
+async fn list<T: serde::de::DeserializeOwned>(api: &Namespace<'_>, url: Url) -> Result<Vec<T>, Failure> {
+    let (mut all, mut next) = (Vec::new(), String::new());
+    for _ in 0..MOST_PAGES {
+        let mut url = url.clone();
+        url.query_pairs_mut().append_pair("limit", PAGE).append_pair("continue", &next);
+        let List { items, metadata } = api.get(url).await?.ok()?.json()?;
+        all.extend::<Vec<T>>(items);
+        match metadata["continue"].as_str().filter(|token| !token.is_empty()) {
+            Some(token) => token.clone_into(&mut next),
+            None => return Ok(all),
+        }
+    }
+    Err(Failure::uncertain("a list from Kubernetes has no end"))
+}

@@ -1,0 +1,49 @@
+//! The fleets.
+
+#[cfg(feature = "command")]
+pub mod command;
+#[cfg(feature = "docker")]
+pub mod docker;
+#[cfg(feature = "heroku")]
+pub mod heroku;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
+#[cfg(feature = "marathon")]
+pub mod marathon;
+#[cfg(feature = "processes")]
+pub mod processes;
+
+use std::collections::BTreeMap;
+
+use headcount_core::config::MAX_WORKERS_PER_POOL;
+use headcount_core::{Labels, Timestamp, Worker, WorkerState};
+
+/// The variables by which an agent finds its record.
+const WORKER_ID: &str = "HEADCOUNT_WORKER_ID";
+const POOL: &str = "HEADCOUNT_POOL";
+const STATE: &str = "HEADCOUNT_STATE";
+
+/// A worker that node groups know by its id alone.
+fn worker(id: &str, state: WorkerState, launched: Option<Timestamp>) -> Worker {
+    tagged(id, state, launched, BTreeMap::new())
+}
+
+fn tagged(id: &str, state: WorkerState, launched: Option<Timestamp>, tags: BTreeMap<String, String>) -> Worker {
+    let labels = Labels { name: Some(id.to_owned()), tags, ..Labels::default() };
+    Worker { id: id.into(), state, launched, labels: Some(Box::new(labels)), ..Worker::default() }
+}
+
+/// Puts in order the workers of a fleet that numbers them from `first` and removes the highest first. One that is yet
+/// to be listed is booting, so that the last is always the one that would go.
+fn in_number_order(prefix: &str, first: u32, desired: u32, listed: Vec<Worker>) -> Vec<Worker> {
+    let mut listed: BTreeMap<_, _> = listed.into_iter().map(|worker| (worker.id.clone(), worker)).collect();
+    let ids = (0..desired.min(MAX_WORKERS_PER_POOL)).map(|index| format!("{prefix}{}", first.saturating_add(index)));
+    let mut workers: Vec<Worker> = ids
+        .map(|id| match listed.remove(id.as_str()) {
+            Some(listed) if listed.is_live() => listed,
+            _ => worker(&id, WorkerState::Booting, None),
+        })
+        .collect();
+    workers.extend(listed.into_values().map(|worker| Worker { state: WorkerState::Out, ..worker }));
+    workers
+}

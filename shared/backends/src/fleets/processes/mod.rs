@@ -1,0 +1,145 @@
+//! Copies of a command on this machine. They outlive the daemon, are asked to stop, and are never killed.
+
+mod roster;
+mod supervisor;
+mod system;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf, absolute};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use headcount_core::config::{Pool, ProcessFleet, StateLocation, Variables};
+use headcount_core::{Failure, FleetReading, Victims, WorkerId, WorkerState};
+use headcount_engine::{Advice, Fleet, FleetExtras};
+use nix::unistd::{AccessFlags, access};
+
+use super::{POOL, STATE, worker};
+use crate::Context;
+use roster::{Record, Roster};
+use supervisor::Supervisor;
+use system::{TICKS_A_SECOND, ticks_by_group};
+
+const CPU_SAMPLE: Duration = Duration::from_millis(300);
+
+pub struct Processes {
+    supervisor: Arc<Supervisor>,
+    context: Context,
+    /// What every worker is told of its pool.
+    told: [(String, String); 2],
+}
+
+impl Processes {
+    pub fn new(settings: &ProcessFleet, pool: &Pool, context: &Context) -> Result<Self, Failure> {
+        let placed =
+            |path: &Path| absolute(path).map_err(|error| Failure::refused(format!("{}: {error}", path.display())));
+        let (state, beside) = match &context.state {
+            StateLocation::File(path) => (placed(path)?.to_string_lossy().into_owned(), placed(path)?),
+            StateLocation::DynamoDb { table } => (format!("dynamodb://{table}"), placed(Path::new(table))?),
+        };
+        let folder = beside.with_added_extension("workers").join(&settings.name);
+        let log = settings.log.clone().unwrap_or_else(|| folder.join("output.log"));
+        Ok(Self {
+            supervisor: Arc::new(Supervisor { settings: settings.clone(), roster: Roster { folder }, log }),
+            context: context.clone(),
+            told: [(POOL.to_owned(), pool.name.clone()), (STATE.to_owned(), state)],
+        })
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Supervisor) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let supervisor = Arc::clone(&self.supervisor);
+        tokio::task::spawn_blocking(move || work(&supervisor)).await.map_err(Failure::uncertain)?
+    }
+
+    async fn variables(&self) -> Result<Variables, Failure> {
+        let ProcessFleet { env, secrets, .. } = &self.supervisor.settings;
+        let mut variables = self.context.variables(env, secrets).await?;
+        variables.extend(self.told.clone());
+        Ok(variables)
+    }
+
+    fn finds_program(&self) -> bool {
+        let ProcessFleet { command, directory, env, .. } = &self.supervisor.settings;
+        let search = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+        let folders: Vec<PathBuf> = match command.program.contains('/') {
+            true => vec![directory.clone().unwrap_or_default()],
+            false => std::env::split_paths(&search).collect(),
+        };
+        let mut places = folders.iter().map(|folder| folder.join(&command.program));
+        places.any(|path| path.is_file() && access(&path, AccessFlags::X_OK).is_ok())
+    }
+}
+
+#[async_trait]
+impl Fleet for Processes {
+    async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
+        let records = self.with(Supervisor::records).await?;
+        let state = |record: &Record| if record.stopping { WorkerState::Out } else { WorkerState::InService };
+        let running = records.iter().filter(|record| record.is_running);
+        let launch_failure = records.iter().rfind(|record| record.is_resting()).map(|record| {
+            let how = record.failure.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
+            format!("workers keep ending soon after their start{how}; see {}", self.supervisor.log.display())
+        });
+        Ok(FleetReading {
+            desired: records.iter().filter(|record| record.is_live() || record.is_resting()).count() as u32,
+            workers: running.map(|record| worker(&record.id, state(record), Some(record.launched))).collect(),
+            victims: Victims::Named,
+            launch_failure,
+            ..FleetReading::default()
+        })
+    }
+
+    async fn resize(&self, to: u32) -> Result<(), Failure> {
+        let variables = self.variables().await?;
+        self.with(move |supervisor| supervisor.resize(to as usize, &variables)).await
+    }
+
+    async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
+        let (worker, replacement) = (worker.to_owned(), if shrink { None } else { Some(self.variables().await?) });
+        self.with(move |supervisor| supervisor.release(&worker, replacement.as_ref())).await
+    }
+
+    fn parallel_releases(&self) -> usize {
+        16
+    }
+
+    /// Each worker's share of one core, with the processes that it has started.
+    async fn cpu(&self, _: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
+        self.with(|supervisor| {
+            let (before, began) = (ticks_by_group(), Instant::now());
+            std::thread::sleep(CPU_SAMPLE);
+            let (after, ticks_passed) = (ticks_by_group(), began.elapsed().as_secs_f64() * TICKS_A_SECOND);
+            let share = |record: Record| {
+                let used = after.get(&record.pid.into())?.saturating_sub(*before.get(&record.pid.into())?);
+                Some((record.id.into(), (100.0 * used as f64 / ticks_passed).min(100.0)))
+            };
+            Ok(supervisor.records()?.into_iter().filter(Record::is_live).filter_map(share).collect())
+        })
+        .await
+    }
+
+    async fn inspect(&self, _: &Pool) -> Vec<Advice> {
+        let ProcessFleet { command, directory, .. } = &self.supervisor.settings;
+        let mut advice = Vec::new();
+        if let Some(directory) = directory.as_ref().filter(|directory| !directory.is_dir()) {
+            advice.push(Advice::error(format!("there is no directory {}", directory.display()), "create it"));
+        } else if !self.finds_program() {
+            let problem = format!("there is no program {} that may be run", command.program);
+            advice.push(Advice::error(problem, "install it, make it executable, or give its whole path"));
+        }
+        if let Err(failure) = self.variables().await {
+            advice.push(Advice::error(failure.message, "provide the secret"));
+        }
+        if matches!(self.context.state, StateLocation::DynamoDb { .. }) {
+            advice.push(Advice::warning(
+                "each daemon sees only the processes on its own machine, started from its own working directory",
+                "steer this pool from one machine",
+            ));
+        }
+        advice
+    }
+}

@@ -1,0 +1,104 @@
+//! Runs a user's program, with no shell, for a bounded time and a bounded output.
+
+use std::process::Stdio;
+
+use headcount_core::Failure;
+use headcount_core::config::{CommandLine, SecretVariables, Variables};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use crate::Context;
+use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, too_large, too_slow};
+
+/// The environment in which a back end's programs run.
+pub(crate) struct Runner {
+    pub context: Context,
+    pub env: Variables,
+    pub secrets: SecretVariables,
+}
+
+pub(crate) struct Printed {
+    source: String,
+    output: Vec<u8>,
+    hidden: Hidden,
+}
+
+impl Printed {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        self.hidden.parse(&self.source, &self.output)
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.output.contains(&b'{')
+    }
+}
+
+/// Ends a program and all that it started, unless it has ended by itself.
+struct Overrun(Option<u32>);
+
+impl Drop for Overrun {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = killpg(Pid::from_raw(group as i32), Signal::SIGKILL);
+        }
+    }
+}
+
+impl Runner {
+    /// A program that fails may have done part of its work, so only one that never started is a refusal.
+    pub async fn run(&self, line: &CommandLine, more: &[&str]) -> Result<Printed, Failure> {
+        let source = format!("the program {}", line.program);
+        let variables = self.context.variables(&self.env, &self.secrets).await?;
+        let mut hidden = Hidden::default();
+        self.secrets.keys().for_each(|name| hidden.add(&variables[name]));
+
+        let mut command = Command::new(&line.program);
+        command.args(&line.arguments).args(more).envs(&variables).process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let unstarted = |error| Failure::refused(format!("{source} cannot be started: {error}"));
+        let mut child = command.spawn().map_err(unstarted)?;
+        let mut overrun = Overrun(child.id());
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let reading = async {
+            futures::try_join!(read(stdout, &mut output, &source), read(stderr, &mut errors, &source)).map(drop)
+        };
+        // A worker that the program leaves running may hold its pipes open, so its exit is what ends the call.
+        let ended = async {
+            tokio::pin!(reading);
+            let status = tokio::select! {
+                read = &mut reading => match read {
+                    Ok(()) => child.wait().await,
+                    Err(failure) => return Err(failure),
+                },
+                status = child.wait() => {
+                    overrun.0 = None;
+                    tokio::time::timeout(LAST_WORDS, reading).await.unwrap_or(Ok(()))?;
+                    status
+                }
+            };
+            overrun.0 = None;
+            status.map_err(Failure::uncertain)
+        };
+        let status = tokio::time::timeout(REPLY_TIME, ended).await.map_err(|_| too_slow(&source))??;
+        if status.success() {
+            return Ok(Printed { source, output, hidden });
+        }
+        let errors = String::from_utf8_lossy(&errors);
+        let said = errors.trim().lines().last().map(|line| format!(": {}", hidden.quote(line))).unwrap_or_default();
+        Err(Failure::uncertain(format!("{source} failed ({status}){said}")))
+    }
+}
+
+/// How long after a program's exit its pipes are still read.
+const LAST_WORDS: std::time::Duration = std::time::Duration::from_millis(500);
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>, source: &str) -> Result<(), Failure> {
+    if let Some(pipe) = pipe {
+        pipe.take(REPLY_BYTES as u64 + 1).read_to_end(into).await.map_err(Failure::uncertain)?;
+    }
+    if into.len() > REPLY_BYTES { Err(too_large(source)) } else { Ok(()) }
+}

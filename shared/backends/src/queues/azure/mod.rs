@@ -1,0 +1,92 @@
+//! An Azure Storage queue: its count, and a peek at its first messages.
+
+mod account;
+mod identity;
+
+use async_trait::async_trait;
+use headcount_core::config::{AzureQueue, Pool};
+use headcount_core::{Failure, OldestAge, QueueReading};
+use headcount_engine::{Advice, Queue, QueueExtras};
+use jiff::fmt::rfc2822::DateTimeParser;
+use serde::Deserialize;
+
+use super::age_of;
+use crate::Context;
+use crate::reply::Reply;
+use crate::web::{Route, Web};
+use account::Account;
+use identity::ManagedIdentity;
+
+/// The most that one peek shows.
+const PEEK: usize = 32;
+
+pub struct Azure {
+    settings: AzureQueue,
+    web: Web,
+    identity: ManagedIdentity,
+}
+
+#[derive(Deserialize)]
+enum Peeked {
+    QueueMessagesList {
+        #[serde(default, rename = "QueueMessage")]
+        messages: Vec<Message>,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Message {
+    insertion_time: String,
+}
+
+impl Azure {
+    pub fn new(settings: &AzureQueue, context: &Context) -> Self {
+        let web = Web::new("Azure Storage", Route::trusting(&settings.ca_file), context);
+        Self { settings: settings.clone(), web, identity: ManagedIdentity::new(settings, context) }
+    }
+
+    async fn account(&self) -> Result<Account, Failure> {
+        Account::open(&self.settings, &self.web.context, &self.identity).await
+    }
+
+    async fn get(&self, account: &Account, path: &[&str], query: &[(&str, &str)]) -> Result<Reply, Failure> {
+        let reply = account.get(&self.web, path, query)?.send().await?;
+        reply.found(|| format!("queue {:?}; create it, or correct the name", self.settings.name))
+    }
+}
+
+fn nonsense(reply: &Reply, lack: &str) -> Failure {
+    Failure::uncertain(format!("{} gave an answer with no {lack}", reply.source))
+}
+
+#[async_trait]
+impl Queue for Azure {
+    async fn read(&self, _: QueueExtras) -> Result<QueueReading, Failure> {
+        let (account, name) = (self.account().await?, self.settings.name.as_str());
+        // The count comes first: a message taken between the two calls is then running, not gone.
+        let reply = self.get(&account, &[name], &[("comp", "metadata")]).await?;
+        let count = reply.header("x-ms-approximate-messages-count").and_then(|count| count.parse::<u64>().ok());
+        let count = count.ok_or_else(|| nonsense(&reply, "message count"))?;
+
+        // Without peekonly, this same call would take the messages.
+        let query = [("numofmessages", &*PEEK.to_string()), ("peekonly", "true")];
+        let reply = self.get(&account, &[name, "messages"], &query).await?;
+        let Peeked::QueueMessagesList { messages } =
+            quick_xml::de::from_reader(&reply.body[..]).map_err(|_| nonsense(&reply, "list of messages"))?;
+        let sent = messages.iter().filter_map(|it| DateTimeParser::new().parse_timestamp(&it.insertion_time).ok());
+        let age = sent.min().map(|sent| OldestAge::Exact(age_of(sent)));
+
+        // The count includes invisible messages, which can be told from the rest only while a peek shows all of those.
+        let visible = messages.len() as u64;
+        let (waiting, running) = match messages.len() {
+            ..PEEK => (visible, Some(count.saturating_sub(visible))),
+            _ => (count.max(visible), None),
+        };
+        Ok(QueueReading { waiting, running, age, ..QueueReading::default() })
+    }
+
+    async fn inspect(&self, _: &Pool) -> Vec<Advice> {
+        self.account().await.map(|account| account.advice()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,27 @@
+//! The queues.
+
+#[cfg(feature = "azure")]
+pub mod azure;
+#[cfg(feature = "command")]
+pub mod command;
+#[cfg(feature = "nsq")]
+pub mod nsq;
+#[cfg(feature = "rabbitmq")]
+pub mod rabbitmq;
+#[cfg(feature = "redis")]
+pub mod redis;
+
+use std::time::Duration;
+
+use headcount_core::Timestamp;
+use headcount_core::time::since;
+
+fn age_of(sent: Timestamp) -> Duration {
+    since(sent, Timestamp::now())
+}
+
+/// Publishers write the time since 1970 in seconds or in milliseconds, which no real date confuses.
+fn from_epoch(time: f64) -> Option<Timestamp> {
+    let milliseconds = if time < 1e11 { time * 1000.0 } else { time };
+    Timestamp::from_millisecond(milliseconds as i64).ok().filter(|_| time > 1e9)
+}

@@ -1,0 +1,196 @@
+//! HTTP calls that verify TLS, follow no redirect, and are bounded in size and time.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use headcount_core::Failure;
+use headcount_core::config::Pem;
+use headcount_engine::{ExposeSecret, SecretString};
+use http::{HeaderValue, Method};
+use reqwest::{Certificate, Client, Identity, Request};
+use url::{Host, Url};
+
+use crate::context::{Context, Kept};
+use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, root_cause, too_large, too_slow};
+use crate::reply::Reply;
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// Shorter than the time after which common servers close an idle connection.
+const IDLE_TIME: Duration = Duration::from_secs(25);
+
+/// How a service is reached. Services that are reached alike share their connections.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Route {
+    pub ca: Option<Pem>,
+    pub client_cert: Option<Pem>,
+    pub socket: Option<PathBuf>,
+    /// Never through a proxy.
+    pub direct: bool,
+}
+
+impl Route {
+    pub fn trusting(ca: &Option<Pem>) -> Self {
+        Self { ca: ca.clone(), ..Self::default() }
+    }
+}
+
+/// By whether the call uses TLS, and then by whether it may go through a proxy.
+type Clients = [[Kept<Client>; 2]; 2];
+
+#[derive(Clone)]
+pub(crate) struct Web {
+    pub context: Context,
+    service: &'static str,
+    route: Route,
+    clients: Arc<Clients>,
+}
+
+impl Web {
+    pub fn new(service: &'static str, route: Route, context: &Context) -> Self {
+        Self { context: context.clone(), service, clients: context.shared(format!("{route:?}")), route }
+    }
+
+    pub fn call(&self, method: Method, url: Url) -> Call<'_> {
+        let mut request = Request::new(method, url);
+        *request.timeout_mut() = Some(REPLY_TIME);
+        Call { web: self, request, hidden: Hidden::default(), bad_header: None }
+    }
+
+    pub fn get(&self, url: Url) -> Call<'_> {
+        self.call(Method::GET, url)
+    }
+
+    async fn client(&self, url: &Url) -> Result<Client, Failure> {
+        let (tls, direct) = (url.scheme() == "https", self.route.direct || is_loopback(url));
+        let Route { ca, client_cert, .. } = &self.route;
+        let pems = [self.context.pem(ca.as_ref()).await?, self.context.pem(client_cert.as_ref()).await?];
+        self.clients[usize::from(tls)][usize::from(direct)].get(&pems, async { self.build(tls, direct, &pems) }).await
+    }
+
+    fn build(&self, tls: bool, direct: bool, [ca, client_cert]: &[Option<String>; 2]) -> Result<Client, Failure> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("headcount/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIME)
+            .pool_idle_timeout(IDLE_TIME)
+            .pool_max_idle_per_host(16);
+        if let Some(ca) = ca {
+            let roots = Certificate::from_pem_bundle(ca.as_bytes()).ok().filter(|roots| !roots.is_empty());
+            let unusable = || Failure::refused("ca_file holds no certificate; give one in PEM form");
+            builder = builder.tls_certs_only(roots.ok_or_else(unusable)?);
+        } else if !tls {
+            // Plain HTTP then needs no system certificates, which take memory and which small images lack.
+            builder = builder.tls_certs_only([]);
+        }
+        if let Some(pem) = client_cert {
+            let unusable =
+                |_| Failure::refused("client_cert cannot be read; give a certificate and its key in PEM form");
+            builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unusable)?);
+        }
+        if let Some(socket) = &self.route.socket {
+            builder = builder.unix_socket(socket.as_path());
+        }
+        if direct {
+            builder = builder.no_proxy();
+        }
+        builder.build().map_err(|error| Failure::refused(format!("TLS cannot be set up: {}", root_cause(&error))))
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+pub(crate) struct Call<'a> {
+    web: &'a Web,
+    request: Request,
+    hidden: Hidden,
+    bad_header: Option<&'static str>,
+}
+
+impl Call<'_> {
+    pub fn query(mut self, name: &str, value: &str) -> Self {
+        self.request.url_mut().query_pairs_mut().append_pair(name, value);
+        self
+    }
+
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        match HeaderValue::from_str(value) {
+            Ok(mut value) => {
+                value.set_sensitive(true);
+                self.request.headers_mut().insert(name, value);
+            }
+            Err(_) => self.bad_header = Some(name),
+        }
+        self
+    }
+
+    /// Keeps a secret that the call carries out of its failure.
+    pub fn hiding(mut self, secret: &str) -> Self {
+        self.hidden.add(secret);
+        self
+    }
+
+    /// `scheme` ends with its separator, as in "Bearer ".
+    pub fn authorized(self, scheme: &str, token: &str) -> Self {
+        self.header("authorization", &format!("{scheme}{}", token.trim())).hiding(token)
+    }
+
+    pub fn basic(self, user: &str, password: &SecretString) -> Self {
+        let password = password.expose_secret();
+        self.authorized("Basic ", &BASE64_STANDARD.encode(format!("{user}:{password}"))).hiding(password)
+    }
+
+    pub fn json(mut self, body: &serde_json::Value) -> Self {
+        *self.request.body_mut() = Some(body.to_string().into());
+        self.header("content-type", "application/json")
+    }
+
+    pub fn within(mut self, limit: Duration) -> Self {
+        *self.request.timeout_mut() = Some(limit);
+        self
+    }
+
+    /// Returns the reply, whatever its status.
+    pub async fn send(self) -> Result<Reply, Failure> {
+        let Self { web, request, hidden, bad_header } = self;
+        let source = match &web.route.socket {
+            Some(socket) => format!("{} at {}", web.service, socket.display()),
+            None => format!("{} at {}", web.service, request.url().origin().ascii_serialization()),
+        };
+        if let Some(name) = bad_header {
+            return Err(Failure::refused(format!("the {name} header for {source} would hold a line break; remove it")));
+        }
+        let broken = |error: reqwest::Error| match error.without_url() {
+            error if error.is_connect() => {
+                let cause = root_cause(&error);
+                let fix = if cause.contains("UnknownIssuer") { "; if its CA is private, set ca_file" } else { "" };
+                Failure::refused(format!("{source} cannot be reached: {cause}{fix}"))
+            }
+            error if error.is_timeout() => too_slow(&source),
+            error => Failure::uncertain(format!("{source} broke off: {}", root_cause(&error))),
+        };
+        let client = web.client(request.url()).await?;
+        let again = request.try_clone().filter(|request| request.method() == Method::GET);
+        let mut response = match (client.execute(request).await, again) {
+            // The server may have closed a kept connection just as it was used.
+            (Err(error), Some(again)) if !error.is_connect() && !error.is_timeout() => client.execute(again).await,
+            (result, _) => result,
+        }
+        .map_err(broken)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            if body.len() + chunk.len() > REPLY_BYTES {
+                return Err(too_large(&source));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply { source, status: response.status(), headers: std::mem::take(response.headers_mut()), body, hidden })
+    }
+}
