@@ -1,1 +1,3 @@
 //! End-to-end tests, the demo and the benchmarks.
+
+pub mod contract;
