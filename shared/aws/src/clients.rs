@@ -37,7 +37,12 @@ struct Shared {
 impl Aws {
     /// Follows the standard variables, files and roles. A missing region or credential fails the first call.
     pub async fn load() -> Self {
-        Self::new(aws_config::defaults(BehaviorVersion::latest()).http_client(http_client()).load().await)
+        Self::load_with_clock(Arc::new(SystemClock)).await
+    }
+
+    /// As [`Aws::load`], for an engine whose clock is not the system's.
+    pub async fn load_with_clock(clock: Arc<dyn Clock>) -> Self {
+        Self::with_clock(aws_config::defaults(BehaviorVersion::latest()).http_client(http_client()).load().await, clock)
     }
 
     /// Adds time limits, retries and one HTTP client for all services, where `config` has none of its own.
@@ -141,6 +146,7 @@ clients! {
     #[cfg(feature = "asg")] autoscaling_client_once: aws_sdk_autoscaling with one_attempt;
     #[cfg(any(feature = "asg", feature = "spot-fleet"))] ec2_client: aws_sdk_ec2;
     #[cfg(feature = "ecs")] ecs_client: aws_sdk_ecs;
+    #[cfg(feature = "s3")] s3_client: aws_sdk_s3;
     #[cfg(feature = "ssm")] ssm_client: aws_sdk_ssm;
     #[cfg(feature = "secrets")] secrets_manager_client: aws_sdk_secretsmanager;
 }

@@ -9,11 +9,15 @@ mod call;
 mod clients;
 #[cfg(feature = "cloudwatch")]
 mod cloudwatch;
+#[cfg(all(feature = "s3", feature = "ssm"))]
+mod config_file;
 pub mod dynamodb;
 #[cfg(any(feature = "asg", feature = "spot-fleet"))]
 mod ec2;
 #[cfg(feature = "ecs")]
 pub mod ecs;
+#[cfg(feature = "cloudwatch")]
+mod metrics;
 pub mod secrets;
 #[cfg(feature = "spot-fleet")]
 pub mod spot_fleet;
@@ -24,3 +28,5 @@ mod time;
 pub use aws_config::SdkConfig;
 pub use call::call;
 pub use clients::Aws;
+#[cfg(feature = "cloudwatch")]
+pub use metrics::Metric;

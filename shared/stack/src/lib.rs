@@ -1,1 +1,17 @@
-//! What Headcount's two Lambda functions share.
+//! What runs inside the stack's Lambda functions.
+//!
+//! A deploy passes the parameters to [`setup`], which checks them and puts the configuration in force in the stack's
+//! table. From then on the [`publisher`] and the [`scaler`] read it there, every minute.
+
+mod admission;
+mod clock;
+mod in_force;
+pub mod metrics;
+pub mod parameters;
+pub mod publisher;
+pub mod scaler;
+pub mod setup;
+mod source;
+mod stack;
+
+pub use stack::{Invocation, Stack, serve};

@@ -1,0 +1,70 @@
+//! What must be true of the world before a configuration is put in force.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+use headcount_core::config::{Config, Pool};
+use headcount_core::{Failure, FleetReading, Workers};
+use headcount_engine::{Connected, Engine, FleetExtras, QueueExtras, timed};
+
+use crate::stack::POOLS_AT_ONCE;
+
+/// Tries the queues and fleets that `old` does not have. One that it has may be down without blocking an edit.
+pub(crate) async fn check(new: &Engine, old: Option<&Config>, owner: &str) -> Result<(), Failure> {
+    let old_pools = old.iter().flat_map(|old| old.pools.values());
+    let known: BTreeMap<String, &Pool> = old_pools.map(|pool| (pool.fleet.identity(), pool)).collect();
+    let pools: Vec<&Connected> = new.pools().collect();
+    let checks = stream::iter(0..pools.len()).map(|index| {
+        let connected = pools[index];
+        let before = known.get(&connected.pool.fleet.identity()).copied();
+        async move {
+            let named =
+                |failure: Failure| Failure::new(failure.kind, format!("pool {:?}: {failure}", connected.pool.name));
+            check_pool(connected, before, owner).await.map_err(named)
+        }
+    });
+    checks.buffered(POOLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+async fn check_pool(connected: &Connected, before: Option<&Pool>, owner: &str) -> Result<(), Failure> {
+    let pool = &connected.pool;
+    let unreadable =
+        |what: String, failure: Failure| Failure::new(failure.kind, format!("{what} cannot be read: {failure}"));
+    for (settings, queue) in pool.queues.iter().zip(&connected.queues) {
+        if before.is_none_or(|before| before.queues.iter().all(|known| known.source != settings.source)) {
+            let reading = timed(queue.read(QueueExtras::default())).await;
+            reading.map_err(|failure| unreadable(format!("queue {}", settings.source.name()), failure))?;
+        }
+    }
+    if before.is_some_and(|before| !before.dry_run || pool.dry_run) {
+        return Ok(());
+    }
+    let reading = timed(connected.fleet.observe(FleetExtras::default())).await;
+    let fleet = reading.map_err(|failure| unreadable(pool.fleet.identity(), failure))?;
+    if pool.dry_run { Ok(()) } else { may_adopt(pool, &fleet, owner).map_err(Failure::refused) }
+}
+
+fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), String> {
+    let name = pool.fleet.identity();
+    match fleet.controls.as_ref().and_then(|controls| controls.owner.as_deref()) {
+        // A rollback takes back a fleet that was ours a moment ago.
+        Some(tagged) if tagged == owner => return Ok(()),
+        Some(other) => {
+            return Err(format!(
+                "{name} is already steered by {other}; uninstall that first, or remove the headcount:owner tag if it \
+                 is gone"
+            ));
+        }
+        None => {}
+    }
+    let size = fleet.desired.max(fleet.workers.iter().filter(|worker| worker.is_live()).count() as u32);
+    let periods = pool.schedule.iter().flat_map(|schedule| &schedule.periods);
+    let max = periods.map(|period| period.bounds(pool.min, pool.max).1).fold(pool.max, u32::max);
+    if size > max {
+        return Err(format!(
+            "{name} already has {}, more than Max ({max}); raise it to at least {size}",
+            Workers(size)
+        ));
+    }
+    Ok(())
+}

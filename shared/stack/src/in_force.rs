@@ -1,0 +1,146 @@
+//! The configuration in force: replacing it, and handing back the fleets that it no longer steers.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use headcount_core::config::{Config, FleetConfig, Pool};
+use headcount_core::time::since;
+use headcount_core::{Failure, FailureKind};
+use headcount_engine::{Clock, Connected, timed};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use crate::source::ConfigFile;
+use crate::stack::POOLS_AT_ONCE;
+use crate::{Stack, admission};
+
+/// A run that began under the old configuration may take a fleet back until it ends, so a fleet is handed back again
+/// after this long.
+const LONGEST_RUN: Duration = Duration::from_secs(58);
+
+#[derive(Debug, Clone)]
+pub(crate) struct InForce {
+    pub toml: Option<String>,
+    notes: Option<Notes>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Notes {
+    /// Makes every change differ from the last, so that a deploy and the scaler cannot overwrite each other.
+    revision: u64,
+    file: Option<ConfigFile>,
+    leaving: Vec<Leaving>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Leaving {
+    fleet: String,
+    since: Timestamp,
+    /// A configuration of that pool alone.
+    toml: String,
+}
+
+impl InForce {
+    pub async fn read(stack: &Stack) -> Result<Self, Failure> {
+        let (toml, notes) = timed(stack.stored.read_with_notes()).await?;
+        Ok(Self { toml, notes })
+    }
+
+    /// The file that the configuration follows.
+    pub fn file(&self) -> Option<&ConfigFile> {
+        self.notes.as_ref()?.file.as_ref()
+    }
+
+    /// Puts `toml` in force if its new queues and fleets pass their checks. `None` steers nothing.
+    pub async fn replace(
+        &mut self,
+        stack: &Stack,
+        toml: Option<String>,
+        file: Option<ConfigFile>,
+    ) -> Result<(), Failure> {
+        if toml == self.toml && file.as_ref() == self.file() {
+            return Ok(());
+        }
+        let parse = |toml: &Option<String>| toml.as_deref().map(Config::parse).transpose().map_err(Failure::refused);
+        let (old, new) = (parse(&self.toml)?, parse(&toml)?);
+        if let Some(new) = &new {
+            admission::check(&stack.connect(new).await?, old.as_ref(), &stack.id).await?;
+        }
+        let kept: BTreeSet<String> = steered(&new).map(|pool| pool.fleet.identity()).collect();
+        let mut notes = Notes { file, ..self.notes.clone().unwrap_or_default() };
+        notes.leaving.retain(|leaving| !kept.contains(&leaving.fleet));
+        let written: Table = self.toml.as_deref().unwrap_or_default().parse().map_err(Failure::refused)?;
+        for pool in steered(&old).filter(|pool| !kept.contains(&pool.fleet.identity())) {
+            let (fleet, toml) = (pool.fleet.identity(), on_its_own(&pool.name, &written));
+            notes.leaving.push(Leaving { fleet, since: stack.clock.now(), toml });
+        }
+        self.store(stack, toml, notes).await?;
+        tracing::info!(pools = new.map_or(0, |new| new.pools.len()), "a new configuration is in force");
+        Ok(())
+    }
+
+    /// Undoes what was set on the fleets that are no longer steered. It must be repeated after an error.
+    pub async fn hand_back(&mut self, stack: &Stack) -> Result<(), Failure> {
+        let Some(notes) = self.notes.clone() else { return Ok(()) };
+        let now = stack.clock.now();
+        let leaves = stream::iter(notes.leaving.clone()).map(async |leaving| leave(stack, &leaving).await);
+        let results: Vec<Result<(), Failure>> = leaves.buffered(POOLS_AT_ONCE).collect().await;
+        let unfinished = notes
+            .leaving
+            .iter()
+            .zip(&results)
+            .filter(|(leaving, result)| result.is_err() || since(leaving.since, now) < LONGEST_RUN);
+        let leaving: Vec<Leaving> = unfinished.map(|(leaving, _)| leaving.clone()).collect();
+        if leaving != notes.leaving {
+            self.store(stack, self.toml.clone(), Notes { leaving, ..notes }).await?;
+        }
+        results.into_iter().collect()
+    }
+
+    async fn store(&mut self, stack: &Stack, toml: Option<String>, mut notes: Notes) -> Result<(), Failure> {
+        notes.revision += 1;
+        if !timed(stack.stored.swap(self.notes.as_ref(), toml.as_deref(), &notes)).await? {
+            return Err(Failure::new(FailureKind::Throttled, "another run changed the configuration first"));
+        }
+        *self = Self { toml, notes: Some(notes) };
+        Ok(())
+    }
+}
+
+fn steered(config: &Option<Config>) -> impl Iterator<Item = &Pool> {
+    config.iter().flat_map(|config| config.pools.values()).filter(|pool| !pool.dry_run)
+}
+
+/// Just what leaving needs. A pool must name a queue, but none is read.
+fn on_its_own(name: &str, config: &Table) -> String {
+    let mut pool = toml::toml! { queues = [{ kind = "sqs", url = "unused" }] };
+    for key in ["fleet", "workers"] {
+        pool.extend(config["pools"][name].get(key).map(|value| (key.to_owned(), value.clone())));
+    }
+    let pools = Value::Table(Table::from_iter([(name.to_owned(), pool.into())]));
+    Table::from_iter([("state".to_owned(), config["state"].clone()), ("pools".to_owned(), pools)]).to_string()
+}
+
+async fn leave(stack: &Stack, Leaving { fleet, toml, .. }: &Leaving) -> Result<(), Failure> {
+    let config = Config::parse(toml).map_err(Failure::refused)?;
+    let left = async {
+        let engine = stack.connect(&config).await?;
+        for connected in engine.pools() {
+            for outcome in engine.leave(&Connected { queues: Vec::new(), ..connected.clone() }).await? {
+                tracing::info!(pool = connected.pool.name, "handing back {fleet}: {outcome}");
+            }
+        }
+        Ok::<_, Failure>(())
+    };
+    let is_group = config.pools.values().any(|pool| matches!(pool.fleet, FleetConfig::Asg(_)));
+    match left.await {
+        // Nothing that lasts is set on other fleets, and their permissions and secrets may have gone with the pool.
+        Err(failure) if !is_group && matches!(failure.kind, FailureKind::Denied | FailureKind::Refused) => {
+            tracing::warn!(error = %failure, "{fleet} can no longer be reached, and is left as it is");
+            Ok(())
+        }
+        left => left.map_err(|failure| Failure::new(failure.kind, format!("{fleet} was not handed back: {failure}"))),
+    }
+}

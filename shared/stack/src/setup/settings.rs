@@ -1,0 +1,101 @@
+//! The `Settings` resource: checks the parameters before anything depends on them, and works out what the template
+//! cannot, such as the ARN of a queue given by its URL.
+
+use std::time::Duration;
+
+use headcount_core::config::{ConfigError, Pool, QueueSource, Rule, sqs_queue_name};
+use headcount_core::time::parse_duration;
+
+use super::Attributes;
+use crate::Stack;
+use crate::parameters::Parameters;
+
+const DEFAULT_ALARM_WAIT: Duration = Duration::from_secs(900);
+
+pub(super) fn resolve(stack: &Stack, parameters: &Parameters) -> Result<Attributes, ConfigError> {
+    let (source, config) = parameters.source(&stack.name, &stack.table)?;
+    let pool = config.as_ref().and_then(|config| config.pools.values().next());
+    let home = Home::of(&stack.id)?;
+    let queues = pool.iter().flat_map(|pool| &pool.queues).filter_map(|queue| match &queue.source {
+        QueueSource::Sqs(queue) => Some(home.queue_arn(&queue.url)),
+        _ => None,
+    });
+    let audit_queue = pool.and_then(|pool| pool.audit_queue.as_deref());
+    Ok(Attributes::from([
+        ("Source", serde_json::to_string(&source).map_err(|error| error.to_string())?),
+        ("PoolName", pool.map(|pool| pool.name.clone()).unwrap_or_default()),
+        ("QueueArns", queues.collect::<Vec<_>>().join(",")),
+        ("AuditQueueArn", audit_queue.map(|queue| home.queue_arn(queue)).unwrap_or_default()),
+        ("ConfigFileArn", parameters.given("ConfigFile").map(|file| home.file_arn(file)).unwrap_or_default()),
+        ("AlarmWaitSeconds", alarm_wait(parameters, pool)?.as_secs().max(1).to_string()),
+    ]))
+}
+
+fn alarm_wait(parameters: &Parameters, pool: Option<&Pool>) -> Result<Duration, String> {
+    match (parameters.given("AlarmWait"), pool.map(|pool| &pool.rule)) {
+        (Some(text), _) => parse_duration(text).map_err(|problem| format!("AlarmWait: {problem}")),
+        (None, Some(Rule::WaitTarget(rule))) => Ok(2 * rule.wait.0),
+        (None, Some(Rule::ItemAge(rule))) => Ok(2 * rule.max_age.0),
+        (None, _) => Ok(DEFAULT_ALARM_WAIT),
+    }
+}
+
+/// Where the stack lives, and so where whatever is given by name alone does.
+struct Home<'a> {
+    partition: &'a str,
+    region: &'a str,
+    account: &'a str,
+}
+
+impl<'a> Home<'a> {
+    fn of(stack_id: &'a str) -> Result<Self, String> {
+        match stack_id.split(':').collect::<Vec<_>>()[..] {
+            ["arn", partition, _, region, account, _] => Ok(Self { partition, region, account }),
+            _ => Err(format!("the stack's id ({stack_id}) is no ARN; deploy with template.yaml")),
+        }
+    }
+
+    fn queue_arn(&self, address: &str) -> String {
+        let (region, account) = match address.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
+            [arn] if arn.starts_with("arn:") => return arn.to_owned(),
+            [_, "", host, account, _] => match host.split('.').collect::<Vec<_>>()[..] {
+                ["sqs", region, ..] | [region, "queue", ..] => (region, account),
+                _ => (self.region, account),
+            },
+            _ => (self.region, self.account),
+        };
+        format!("arn:{}:sqs:{region}:{account}:{}", self.partition, sqs_queue_name(address))
+    }
+
+    fn file_arn(&self, location: &str) -> String {
+        let Self { partition, region, account } = self;
+        match location.strip_prefix("s3://") {
+            Some(object) => format!("arn:{partition}:s3:::{object}"),
+            None => {
+                let name = location.trim_start_matches("ssm:").trim_start_matches('/');
+                format!("arn:{partition}:ssm:{region}:{account}:parameter/{name}")
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_to_name_a_queue_or_a_file_gives_its_arn() {
+        let home = Home::of("arn:aws:cloudformation:eu-west-1:111122223333:stack/s/1").unwrap();
+        for (address, arn) in [
+            ("jobs.fifo", "arn:aws:sqs:eu-west-1:111122223333:jobs.fifo"),
+            ("arn:aws:sqs:us-west-2:444455556666:jobs", "arn:aws:sqs:us-west-2:444455556666:jobs"),
+            ("https://sqs.us-west-2.amazonaws.com/444455556666/jobs/", "arn:aws:sqs:us-west-2:444455556666:jobs"),
+            ("https://us-west-2.queue.amazonaws.com/444455556666/jobs", "arn:aws:sqs:us-west-2:444455556666:jobs"),
+            ("http://127.0.0.1:4566/000000000000/jobs", "arn:aws:sqs:eu-west-1:000000000000:jobs"),
+        ] {
+            assert_eq!(home.queue_arn(address), arn);
+        }
+        assert_eq!(home.file_arn("s3://team/a/pools.toml"), "arn:aws:s3:::team/a/pools.toml");
+        assert_eq!(home.file_arn("ssm:/team/pools"), "arn:aws:ssm:eu-west-1:111122223333:parameter/team/pools");
+    }
+}
