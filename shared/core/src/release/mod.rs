@@ -137,7 +137,7 @@ pub(crate) fn plan(situation: &Situation, target: Target, plan: &mut Plan) -> u3
         }
         false => 0,
     };
-    if let Some(because) = obstacle.or((held_by_workers > 0).then_some(Obstacle::SelfProtected)).filter(|_| surplus > 0)
+    if let Some(because) = (held_by_workers > 0).then_some(Obstacle::SelfProtected).or(obstacle).filter(|_| surplus > 0)
     {
         plan.reasons.push(Reason::Kept { surplus, because });
     }

@@ -61,7 +61,14 @@ pub(super) fn plan(situation: &Situation, room: &mut Room, hold: bool, plan: &mu
     if spare <= 0 && excess + room.over + census.outdated + census.never_came_up + census.draining == 0 {
         return Outcome::default();
     }
-    let mut picker = Picker { situation, candidates: Vec::new(), picks: Vec::new(), spare, obstacle: None };
+    let mut picker = Picker {
+        situation,
+        candidates: Vec::new(),
+        picks: Vec::new(),
+        spare,
+        unlaunched: room.size.saturating_sub(census.live),
+        obstacle: None,
+    };
     if !hold {
         picker.gather(&plan.memory, excess + room.over > 0);
         picker.evict(excess, room.over);
@@ -81,6 +88,7 @@ struct Picker<'a> {
     picks: Vec<Pick<'a>>,
     /// Capacity beyond that to keep, after the picks so far.
     spare: i64,
+    unlaunched: u32,
     obstacle: Option<Obstacle>,
 }
 
@@ -88,8 +96,9 @@ impl<'a> Picker<'a> {
     fn gather(&mut self, memory: &Memory, evicting: bool) {
         let &Situation { pool, load, fleet, agents, now, .. } = self.situation;
         let judge = Judge { pool, load, memory, agents, now };
-        let live = fleet.workers.iter().rev().filter(|worker| worker.is_live());
-        for worker in live.take(if fleet.victims == Victims::Last { 1 } else { usize::MAX }) {
+        let out_of_reach =
+            if fleet.victims == Victims::Last { self.situation.census.live.saturating_sub(1) } else { 0 };
+        for worker in fleet.workers.iter().filter(|worker| worker.is_live()).skip(out_of_reach as usize) {
             let busy =
                 worker.agent.report.as_ref().and_then(|report| report.busy).is_some_and(|jobs| jobs >= pool.slots);
             // Draining a full worker frees nothing that waiting for it to fall idle would not.
@@ -142,14 +151,16 @@ impl<'a> Picker<'a> {
 
     /// Picks each remaining candidate, best first, for which `choose` gives a cause.
     fn pick(&mut self, mut choose: impl FnMut(&Candidate, i64) -> Option<Cause>) {
-        let Self { candidates, picks, spare, .. } = self;
+        let Self { candidates, picks, spare, unlaunched, .. } = self;
         candidates.retain(|&candidate| {
             let Some(cause) = choose(&candidate, *spare) else { return true };
             let is_capacity = i64::from(candidate.standing == Standing::Ready);
             let shrink = match cause {
                 Cause::AboveDesired => false,
                 Cause::OverLimit => true,
-                _ => *spare >= is_capacity,
+                _ if is_capacity == 1 => *spare > 0,
+                // It does no work, so a stand-in that is on its way is enough.
+                _ => *spare + i64::from(*unlaunched) >= 0,
             };
             *spare -= if shrink { is_capacity } else { 0 };
             picks.push(Pick { candidate, cause, shrink });
