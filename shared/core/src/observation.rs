@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::Control;
 use crate::budget::Share;
 use crate::handshake::AgentRecord;
 use crate::tally::Tally;
@@ -211,6 +212,17 @@ pub struct Controls {
     pub rebalancing_suspended: bool,
     pub protects_new: bool,
     pub drain_hook: bool,
+}
+
+impl Controls {
+    pub fn set(&mut self, control: Control) {
+        match control {
+            Control::Owner(owner) => self.owner = owner,
+            Control::SuspendRebalancing(on) => self.rebalancing_suspended = on,
+            Control::ProtectNew(on) => self.protects_new = on,
+            Control::DrainHook(on) => self.drain_hook = on,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

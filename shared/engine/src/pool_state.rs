@@ -7,7 +7,7 @@ use std::time::Duration;
 use headcount_core::alarm_feed::FeedMemory;
 use headcount_core::config::Pool;
 use headcount_core::tally::Tally;
-use headcount_core::time::after;
+use headcount_core::time::{after, since};
 use headcount_core::{Failure, Memory, Pause, WorkerId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,12 +29,21 @@ pub struct PoolState {
     pub(crate) history_at: Option<Timestamp>,
     /// The last size seen, which stands in the budget while the fleet cannot be read.
     pub(crate) size: Option<u32>,
+    /// The highest size lately asked of a fleet in a budget, and when.
+    pub(crate) asked: Option<(Timestamp, u32)>,
     /// The pool's name and `needs_grant`, as last published to its agents.
     pub(crate) terms: Option<(String, bool)>,
     /// Workers that have an agent's record, each with the time at which it left the fleet.
     pub(crate) recorded: BTreeMap<WorkerId, Option<i64>>,
     /// The work of agents whose records have been deleted.
     pub(crate) retired: Tally,
+}
+
+impl PoolState {
+    /// A size that a stale reading may not show, or that a call which timed out may yet set.
+    pub(crate) fn lately_asked(&self, now: Timestamp) -> u32 {
+        self.asked.filter(|&(at, _)| since(at, now) < LEASE_TIME).map_or(0, |(_, size)| size)
+    }
 }
 
 /// All that a pool's item holds.

@@ -76,6 +76,13 @@ pub enum Effect {
     },
 }
 
+impl Effect {
+    /// Whether the call failed in a way that leaves its effect unknown.
+    pub(crate) fn is_uncertain(&self) -> bool {
+        matches!(self, Self::Failed { failure } if failure.may_have_taken_effect())
+    }
+}
+
 /// A stored or printed decision lists this many reasons and outcomes at most.
 const LISTED: usize = 20;
 

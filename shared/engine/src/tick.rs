@@ -99,7 +99,8 @@ impl Engine {
         let frozen = |size| Bid { size, min: size, wanted: size, weight: pool.weight, priority: pool.priority };
         let Some(turn) = turn else { return frozen(pool.max) };
         let plan = decide(pool, &turn.observation, turn.state.memory.clone(), now);
-        match (size_of(&turn.observation), plan.summary.wanted) {
+        let size = size_of(&turn.observation).map(|size| size.max(turn.state.lately_asked(now)));
+        match (size, plan.summary.wanted) {
             (Some(size), Some(wanted)) if !pool.dry_run => Bid { min: plan.summary.min, wanted, ..frozen(size) },
             (size, _) => frozen(size.or(turn.state.size).unwrap_or(pool.min)),
         }
@@ -109,7 +110,11 @@ impl Engine {
         let pool = &turn.connected.pool;
         let mut errors = Vec::new();
         let now = self.clock.now();
-        let Plan { actions, reasons, memory, summary } = self.plan(&mut turn, now, &mut errors).await;
+        let plan = self.plan(&mut turn, now, &mut errors).await;
+        if let Some(size) = plan.resize_to().filter(|_| pool.budget.is_some()) {
+            turn.state.asked = Some((now, size.max(turn.state.lately_asked(now))));
+        }
+        let Plan { actions, reasons, memory, summary } = plan;
         let adoption_before = std::mem::replace(&mut turn.state.memory, memory).adoption;
         turn.state.size = size_of(&turn.observation).or(turn.state.size);
 
@@ -122,9 +127,7 @@ impl Engine {
             self.act(&mut turn, actions, no_shrinking, deadline).await
         };
         for Outcome { action, result } in outcomes.iter().filter(|outcome| outcome.result != Effect::Done) {
-            turn.state
-                .memory
-                .not_done(action, matches!(result, Effect::Failed { failure } if failure.may_have_taken_effect()));
+            turn.state.memory.not_done(action, result.is_uncertain());
         }
         let decision = Decision { at: now, rule: pool.rule.kind().to_owned(), summary, reasons, outcomes };
         self.record(&mut turn, &decision, &mut errors).await;
@@ -201,7 +204,10 @@ impl Engine {
         if !decision.failed() {
             turn.state.heartbeat = Some(decision.at);
         }
-        let saved = turn.book.save(&turn.lease, &turn.state, false).await;
+        // A grant that timed out may yet land. The lease runs its course, so that nobody promises those slots again.
+        let grant_in_flight =
+            decision.outcomes.iter().any(|it| matches!(it.action, Action::Grant { .. }) && it.result.is_uncertain());
+        let saved = turn.book.save(&turn.lease, &turn.state, grant_in_flight).await;
         if !self.is_dry(pool) {
             if saved.is_ok() {
                 // A record that is left behind expires by itself.

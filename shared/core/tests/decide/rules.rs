@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::alarm_feed::{FeedMemory, feed};
+use headcount_core::alarm_feed::{FeedMemory, Scaler, feed};
 use headcount_core::*;
 
 use crate::world::*;
@@ -177,7 +177,8 @@ fn the_alarm_is_fed_only_on_its_turn_and_within_max() {
         let mut world = World::new(settings, 15);
         world.jobs(900, 0).seen.pause = pause;
         let heartbeat = Some(world.now - Duration::from_secs(heartbeat_age));
-        feed(&world.pool, &world.seen, Memory::default(), heartbeat, &FeedMemory::default(), world.now).workers_to_add
+        let scaler = Scaler { memory: Memory::default(), heartbeat };
+        feed(&world.pool, &world.seen, scaler, &FeedMemory::default(), true, world.now).workers_to_add
     };
     assert_eq!(to_add("rule = { kind = 'steps' }", 0, None), 5);
     assert_eq!(to_add("rule = { kind = 'steps' }\ndry_run = true", 0, None), 0);

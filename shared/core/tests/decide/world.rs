@@ -140,15 +140,7 @@ impl World {
     pub fn apply(&mut self, actions: &[Action]) {
         for action in actions.iter().cloned() {
             match action {
-                Action::Configure { control } => {
-                    let controls = self.fleet().controls.as_mut().unwrap();
-                    match control {
-                        Control::Owner(owner) => controls.owner = owner,
-                        Control::SuspendRebalancing(on) => controls.rebalancing_suspended = on,
-                        Control::ProtectNew(on) => controls.protects_new = on,
-                        Control::DrainHook(on) => controls.drain_hook = on,
-                    }
-                }
+                Action::Configure { control } => self.fleet().controls.as_mut().unwrap().set(control),
                 Action::Protect { workers, on } => workers.iter().for_each(|id| self.worker(id).protected = Some(on)),
                 Action::Resize { to, .. } => self.fleet().desired = to,
                 Action::Release { worker, shrink, .. } => {
