@@ -1,12 +1,18 @@
 //! The `headcount` command: the daemon, and the tools for whoever operates it or a deployed stack.
 
-#[allow(dead_code)]
+mod check;
 mod config_file;
+mod explain;
+mod init;
 mod logging;
-#[allow(dead_code)]
 mod output;
+mod pause;
+mod record;
 mod run;
 mod schedule;
+mod status;
+mod subject;
+mod uninstall;
 mod when;
 
 use std::path::{Path, PathBuf};
@@ -59,10 +65,26 @@ impl Globals {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Find a queue and a group, and write a configuration and the stack's parameters
+    Init(init::Args),
+    /// Say all that will go wrong, each with its fix, and what Headcount costs. Changes nothing
+    Check(check::Args),
     /// Steer the pools until stopped. SIGHUP reloads the file
     Run(run::Args),
+    /// Show each pool's queues and workers, and why the fleet is this size
+    Status(status::Args),
+    /// Show what a decision saw, asked for and did
+    Explain(explain::Args),
+    /// Leave a pool alone, or hold it at one size
+    Pause(pause::Args),
+    /// End a pause
+    Resume(pause::Pools),
     /// Draw each profile's week, or say what it allows at a time
     Schedule(schedule::Args),
+    /// Make a trace for `simulate` from a queue's history in CloudWatch
+    Record(record::Args),
+    /// Undo the protection, tags, hook and suspension that the daemon set. Stop it first
+    Uninstall(uninstall::Args),
     /// Print the configuration's JSON Schema, for editors
     Schema,
     /// Print a script that completes commands in a shell
@@ -92,8 +114,16 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
     match command {
+        Command::Init(args) => block_on(args.run(globals)),
+        Command::Check(args) => block_on(args.run(globals)),
         Command::Run(args) => block_on(args.run(globals)),
+        Command::Status(args) => block_on(args.run(globals)),
+        Command::Explain(args) => block_on(args.run(globals)),
+        Command::Pause(args) => block_on(args.run(globals)),
+        Command::Resume(pools) => block_on(pools.resume(globals)),
         Command::Schedule(args) => args.run(globals),
+        Command::Record(args) => block_on(args.run(globals)),
+        Command::Uninstall(args) => block_on(args.run(globals)),
         Command::Schema => output::print(format_args!("{:#}\n", Config::schema())).map(|_| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -5,13 +5,13 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
-use console::{Term, measure_text_width, style};
+use console::{Alignment, Term, measure_text_width, pad_str};
 use headcount_core::time::{Friendly, since};
 use headcount_engine::printable;
 use jiff::Timestamp;
 use serde::Serialize;
 
-const LABEL_WIDTH: usize = 10;
+const LABEL_WIDTH: usize = 11;
 
 /// Prints the text as it is. Returns whether anybody is still reading.
 pub fn print(text: impl Display) -> Result<bool> {
@@ -33,14 +33,14 @@ pub fn remark(text: impl Display) {
 }
 
 /// A label and its lines, as in `  Workers   8 in service`. On a terminal, long lines wrap under themselves.
-pub fn field(label: &str, lines: impl IntoIterator<Item = impl Display>) -> String {
+pub fn field(label: impl Display, lines: impl IntoIterator<Item = impl Display>) -> String {
     let width = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| usize::from(columns));
     let width = width.saturating_sub(LABEL_WIDTH + 3).max(20);
-    let mut text = String::new();
+    let (label, mut text) = (label.to_string(), String::new());
     for line in lines {
         for part in wrap(&printable(&line.to_string()), width) {
-            let label = if text.is_empty() { label } else { "" };
-            text += &format!("  {:LABEL_WIDTH$}{part}\n", style(label).dim());
+            let label = if text.is_empty() { label.as_str() } else { "" };
+            text += &format!("  {}{part}\n", pad_str(label, LABEL_WIDTH, Alignment::Left, None));
         }
     }
     text

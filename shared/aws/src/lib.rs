@@ -3,6 +3,8 @@
 //! [`Aws`] makes each of them. SQS and DynamoDB are always built; every other service is behind a feature. Beside each
 //! adapter stand the IAM actions that it calls, such as [`sqs::actions`].
 
+#[cfg(feature = "account")]
+pub mod account;
 #[cfg(feature = "asg")]
 pub mod asg;
 mod call;

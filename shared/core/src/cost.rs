@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::config::{Config, Pool, QueueSource, Rule};
+use crate::config::{Config, Pool, QueueSource, Rule, StateLocation};
 
 const MINUTES: f64 = 30.0 * 24.0 * 60.0;
 
@@ -65,7 +65,6 @@ pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
     let pools = config.pools.len() as f64;
     let from_file = config.pools.len() > 1;
     let each_pool = |count: &dyn Fn(&Pool) -> f64| config.pools.values().map(count).sum::<f64>();
-    let sqs = |pool: &Pool| pool.queues.iter().filter(|q| matches!(q.source, QueueSource::Sqs(_))).count() as f64;
 
     let repeats = (LAST_TICK_SECOND / config.interval().as_secs_f64()).floor();
     let ticks = (repeats + 1.0) * MINUTES;
@@ -77,7 +76,6 @@ pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
     let writes = pools * (ticks * f64::from(WRITES_PER_TICK) + MINUTES * f64::from(WRITES_PER_READING)) * ITEM_KB;
     let log_lines = pools * (ticks + MINUTES) + 2.0 * MINUTES;
 
-    let item = |what, quantity: f64, unit, price: f64| Item { what, quantity, unit, dollars: quantity * price };
     let mut items = vec![
         item("CloudWatch metrics", series, "series", METRIC_SERIES),
         item("CloudWatch puts", 2.0 * MINUTES * (pools / 100.0).ceil(), "calls", CLOUDWATCH_CALL),
@@ -92,6 +90,31 @@ pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
     ];
     items.extend(deployment.dashboard.then(|| item("Dashboard", 1.0, "dashboard", DASHBOARD)));
     Estimate { dollars: items.iter().map(|item| item.dollars).sum(), items }
+}
+
+/// The bill for the calls to AWS of one daemon that runs `config`. The machine that it runs on is left out.
+pub fn of_daemon(config: &Config) -> Estimate {
+    let each_pool = |count: &dyn Fn(&Pool) -> f64| config.pools.values().map(count).sum::<f64>();
+    let ticks = MINUTES * 60.0 / config.interval().as_secs_f64();
+    // There is no publisher to read the age.
+    let metric_reads = each_pool(&|pool| sqs(pool) * (metric_reads_per_minute(pool) - BUSY_SHARE)) * MINUTES.min(ticks);
+    let items_kept = if matches!(config.state, StateLocation::DynamoDb { .. }) { config.pools.len() } else { 0 };
+    let writes = items_kept as f64 * ticks * f64::from(WRITES_PER_TICK) * ITEM_KB;
+    let mut items = vec![
+        item("CloudWatch reads", metric_reads, "metrics", CLOUDWATCH_CALL),
+        item("DynamoDB writes", writes, "units", DYNAMODB_WRITE),
+        item("SQS", each_pool(&sqs) * ticks, "calls", SQS_CALL),
+    ];
+    items.retain(|item| item.quantity > 0.0);
+    Estimate { dollars: items.iter().fold(0.0, |sum, item| sum + item.dollars), items }
+}
+
+fn item(what: &'static str, quantity: f64, unit: &'static str, price: f64) -> Item {
+    Item { what, quantity, unit, dollars: quantity * price }
+}
+
+fn sqs(pool: &Pool) -> f64 {
+    pool.queues.iter().filter(|queue| matches!(queue.source, QueueSource::Sqs(_))).count() as f64
 }
 
 fn series(pool: &Pool, deployment: Deployment) -> f64 {

@@ -2,6 +2,7 @@
 
 mod cells;
 mod read;
+mod recording;
 
 use std::io::{self, BufWriter, Write};
 

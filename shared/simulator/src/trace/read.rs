@@ -34,12 +34,13 @@ impl Trace {
         let unreadable = |error: std::io::Error| format!("it cannot be read ({error})");
         let (mut from, mut text) = (DecodeReaderBytes::new(from), Vec::new());
         from.by_ref().take(HEAD_BYTES).read_to_end(&mut text).map_err(unreadable)?;
-        let header = Header::find(&text)?;
+        let (start, header) = (super::recording::start(&text)?, Header::find(&text)?);
         from.take(MAX_TRACE_BYTES + 1 - text.len() as u64).read_to_end(&mut text).map_err(unreadable)?;
         if text.len() as u64 > MAX_TRACE_BYTES {
             return Err(format!("it is larger than {} GiB; replay a shorter part", MAX_TRACE_BYTES >> 30).into());
         }
-        Table { text: &text, header }.read()
+        let trace = Table { text: &text, header }.read()?;
+        Ok(start.into_iter().fold(trace, Self::starting_at))
     }
 }
 

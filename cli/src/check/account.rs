@@ -1,0 +1,77 @@
+//! The checks of the AWS account as a whole: permissions, and the bill.
+
+use std::collections::BTreeMap;
+
+use headcount_aws::account::{Refusal, Simulation};
+use headcount_core::config::{Config, FleetConfig, Pool, QueueSource, Rule, Span, StateLocation};
+use headcount_core::cost::{self, Deployment};
+use headcount_engine::Advice;
+
+use super::report::{Cost, Section};
+use crate::output::count;
+use crate::subject::Subject;
+
+fn uses_aws(config: &Config) -> bool {
+    let on_aws = |pool: &Pool| {
+        matches!(pool.fleet, FleetConfig::Asg(_) | FleetConfig::SpotFleet(_) | FleetConfig::Ecs(_))
+            || pool.audit_queue.is_some()
+            || pool.queues.iter().any(|queue| matches!(queue.source, QueueSource::Sqs(_)))
+    };
+    matches!(config.state, StateLocation::DynamoDb { .. }) || config.pools.values().any(on_aws)
+}
+
+/// `None` without AWS, which is then not even loaded.
+pub async fn permissions(subject: &Subject) -> Option<Section> {
+    if !uses_aws(&subject.config) {
+        return None;
+    }
+    let mut section = Section::new("AWS permissions");
+    match subject.connector.aws().await.simulate_permissions(&subject.config, subject.stack.as_ref()).await {
+        Ok(Simulation { principal, asked, refusals }) if refusals.is_empty() => {
+            section.passed.push(format!("{principal} has the {} that it needs", count(asked, "permission")));
+        }
+        Ok(simulation) => section.add(missing(&simulation)),
+        Err(failure) => section.notes.push(format!(
+            "reading was tried, but the permissions to change things are unchecked, as they could not be simulated: {failure}"
+        )),
+    }
+    Some(section)
+}
+
+fn missing(Simulation { principal, refusals, .. }: &Simulation) -> Vec<Advice> {
+    let mut by_resource = BTreeMap::<_, Vec<&str>>::new();
+    for Refusal { action, resource, certain } in refusals {
+        by_resource.entry((resource, *certain)).or_default().push(action);
+    }
+    let advise = |((resource, certain), actions): ((&String, bool), Vec<&str>)| {
+        let calls = format!("{} on {resource}", actions.join(", "));
+        match certain {
+            true => Advice::error(format!("{principal} may not call {calls}"), "allow that in its IAM policy"),
+            false => Advice::warning(
+                format!("IAM's simulator cannot confirm that {principal} may call {calls}"),
+                "allow that, unless a condition, a narrower statement or the resource's own policy already does",
+            ),
+        }
+    };
+    by_resource.into_iter().map(advise).collect()
+}
+
+/// A file may be run either way, so it gets both figures.
+pub fn costs(Subject { config, stack, .. }: &Subject) -> Vec<Cost> {
+    let as_stack = |config: &Config, deployment| Cost {
+        run: format!("as a stack, every {}", config.interval),
+        estimate: cost::monthly(config, deployment),
+    };
+    if let Some(stack) = stack {
+        return vec![as_stack(config, stack.deployment)];
+    }
+    let mut costs =
+        vec![Cost { run: format!("as a daemon, every {}", config.interval), estimate: cost::of_daemon(config) }];
+    let is_local = |pool: &Pool| pool.fleet.is_local() || pool.queues.iter().any(|queue| queue.source.is_local());
+    if uses_aws(config) && !config.pools.values().any(is_local) {
+        let has_target = config.pools.values().any(|pool| matches!(pool.rule, Rule::WaitTarget(_)));
+        let interval = if has_target { Span::seconds::<10>() } else { Span::seconds::<60>() };
+        costs.push(as_stack(&Config { interval, ..config.clone() }, Deployment::default()));
+    }
+    costs
+}

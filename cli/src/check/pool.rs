@@ -1,0 +1,185 @@
+//! The checks of one pool: its readings, what its back ends advise, and what neither can see alone.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::{join_all, join3};
+use headcount_aws::Aws;
+use headcount_core::config::{FleetConfig, Pool, QueueSource, Rule, StateLocation, sqs_queue_name};
+use headcount_core::time::{Friendly, HOUR, since};
+use headcount_core::{FleetReading, Observation, Worker, WorkerState, Workers};
+use headcount_engine::{Advice, Connected, Engine, Peek, PoolState};
+use jiff::Timestamp;
+
+use super::report::Section;
+use crate::output::known;
+use crate::pause;
+use crate::record::Totals;
+use crate::subject::{Subject, each_pool};
+
+/// Jobs vary around their mean, so a mean of this share of the visibility timeout puts many past it.
+const CLOSE_TO_TIMEOUT: f64 = 0.75;
+/// Up to this many receives for each delete, jobs are not being delivered again.
+const FEW_REPEATS: f64 = 1.02;
+
+pub async fn check_pools(subject: &Subject) -> Result<Vec<Section>> {
+    let engine = subject.engine().await?;
+    Ok(each_pool(&engine, async |connected| check(subject, &engine, connected).await).await)
+}
+
+async fn check(subject: &Subject, engine: &Engine, connected: &Connected) -> Section {
+    let (pool, now) = (&connected.pool, Timestamp::now());
+    let of_queues = join_all(connected.queues.iter().map(|queue| queue.inspect(pool)));
+    let (Peek { observation, stored }, of_queues, of_fleet) =
+        join3(engine.peek(connected), of_queues, connected.fleet.inspect(pool)).await;
+    let mut section = Section::new(format!("pool {}", pool.name));
+    readings(pool, &observation, &mut section);
+    if let Some(failure) = stored.as_ref().err().or(observation.work.as_ref().and_then(|work| work.as_ref().err())) {
+        section.cannot_read("the state", failure);
+    }
+    let state = stored.unwrap_or_default().state;
+    section.add(of_queues.into_iter().flatten().chain(of_fleet));
+    if let Ok(fleet) = &observation.fleet {
+        section.add(other_owner(pool, fleet, &observation.owner));
+        section.add(clashing_limits(pool, fleet));
+        section.add(missing_agents(pool, fleet, now));
+    }
+    section.add(agents_out_of_reach(pool, &subject.config.state));
+    section.add(costly_target(pool, &state));
+    section.notes.extend(observation.pause.filter(|pause| pause.holds_at(now)).map(pause::describe));
+    section.notes.extend(pool.dry_run.then(|| "dry_run is set, so nothing will be changed".to_owned()));
+
+    for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
+        if let (QueueSource::Sqs(queue), Ok(_)) = (&queue.source, reading) {
+            visibility(subject.connector.aws().await, &queue.url, pool, &state, &mut section).await;
+        }
+    }
+    if let Some(audit) = &pool.audit_queue
+        && let Err(failure) = subject.connector.aws().await.queue_facts(audit).await
+        // Sending needs no permission to read.
+        && failure.kind != headcount_core::FailureKind::Denied
+    {
+        section.cannot_read("audit_queue", &failure);
+    }
+    section
+}
+
+fn readings(pool: &Pool, observation: &Observation, section: &mut Section) {
+    for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
+        let queue = format!("queue {}", queue.source.name());
+        match reading.as_ref().map(|reading| (reading, &reading.partial)) {
+            Ok((_, Some(why))) => section.add([Advice::error(
+                format!("{queue} was read only in part, so no worker will be released: {why}"),
+                "bring back what is missing, or remove it from the settings",
+            )]),
+            Ok((seen, None)) => {
+                section.passed.push(format!("{queue}: {} waiting, {} running", seen.waiting, known(seen.running)))
+            }
+            Err(failure) => section.cannot_read(&queue, failure),
+        }
+    }
+    let fleet = format!("fleet {}", pool.fleet.identity());
+    match &observation.fleet {
+        Ok(reading) => section.passed.push(format!("{fleet}: {}", Workers(reading.desired))),
+        Err(failure) => section.cannot_read(&fleet, failure),
+    }
+}
+
+fn other_owner(pool: &Pool, fleet: &FleetReading, us: &str) -> Option<Advice> {
+    let owner = fleet.controls.as_ref()?.owner.as_ref().filter(|owner| *owner != us && !pool.dry_run)?;
+    let fix = match owner.split('/').nth(1) {
+        Some(stack) => format!("to check that stack, give --stack {stack}; to take the fleet over, delete the stack"),
+        None => "stop it and run `headcount uninstall`, or remove the headcount:owner tag if it is gone".to_owned(),
+    };
+    Some(Advice::error(format!("the fleet is steered by {owner}, so it will be left alone"), fix))
+}
+
+fn clashing_limits(pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
+    let (max, mut advice) = (pool.max, Vec::new());
+    if fleet.desired > max && pool.schedule.is_none() {
+        advice.push(Advice::warning(
+            format!("the fleet has {}, over max ({max}), so it will be shrunk", Workers(fleet.desired)),
+            format!("raise max to {} to keep them", fleet.desired),
+        ));
+    }
+    // A group reports its own limits, by the names that they have there.
+    if let Some(own) = fleet.max.filter(|&own| own < max && !matches!(pool.fleet, FleetConfig::Asg(_))) {
+        advice.push(Advice::warning(
+            format!("max is {max}, but the fleet can have only {}", Workers(own)),
+            format!("lower max to {own}, or raise the fleet's own limit"),
+        ));
+    }
+    advice
+}
+
+fn missing_agents(pool: &Pool, fleet: &FleetReading, now: Timestamp) -> Option<Advice> {
+    let overdue = |worker: &&Worker| {
+        let booted = worker.launched.is_none_or(|at| since(at, now) > pool.boot_time.0);
+        booted && worker.state == WorkerState::InService && worker.agent.report.is_none()
+    };
+    let without = fleet.workers.iter().filter(overdue).count() as u32;
+    (pool.has_agents() && without > 0).then(|| {
+        Advice::warning(
+            format!("workers is \"agent\", but no agent has reported from {}", Workers(without)),
+            format!(
+                "run headcount-agent on every worker, with pool {:?} and this state; or set workers = \"unknown\"",
+                pool.name
+            ),
+        )
+    })
+}
+
+fn agents_out_of_reach(pool: &Pool, state: &StateLocation) -> Option<Advice> {
+    (pool.has_agents() && !pool.fleet.is_local() && matches!(state, StateLocation::File(_))).then(|| {
+        Advice::error(
+            "workers is \"agent\", but agents on other machines cannot report to a state file",
+            "set state = \"dynamodb://TABLE\"",
+        )
+    })
+}
+
+fn costly_target(pool: &Pool, state: &PoolState) -> Option<Advice> {
+    let Rule::WaitTarget(rule) = &pool.rule else { return None };
+    let boot = state.memory.boot.estimate(pool);
+    let (wait, reachable) = (rule.wait, Friendly(boot + pool.interval));
+    (wait.0 < boot + pool.interval).then(|| {
+        Advice::warning(
+            format!(
+                "wait ({wait}) is shorter than a boot ({}) and an interval, so only workers that are kept idle can meet it",
+                Friendly(boot)
+            ),
+            format!("raise wait to {reachable}, or make workers boot sooner; `headcount simulate --sweep` prices each wait"),
+        )
+    })
+}
+
+/// Measures the last day's jobs from CloudWatch, or failing that takes what the wait-target rule has learned.
+async fn visibility(aws: &Aws, queue: &str, pool: &Pool, state: &PoolState, section: &mut Section) {
+    let (name, start) = (sqs_queue_name(queue), Timestamp::now() - 24 * HOUR);
+    let (facts, hours) = tokio::join!(aws.queue_facts(queue), aws.traffic(queue, start, HOUR, 24));
+    let Ok(timeout) = facts.map(|facts| facts.visibility_timeout) else { return };
+    let totals = Totals::of(hours.as_deref().unwrap_or_default(), HOUR);
+    let learned = || state.last.as_ref()?.summary.service.as_ref()?.job_time_s.filter(|_| !pool.has_agents());
+    let Some(job) = totals.job_seconds().or_else(learned).and_then(|mean| Duration::try_from_secs_f64(mean).ok())
+    else {
+        let unchecked = |failure| format!("the visibility timeout of queue {name} is unchecked: {failure}");
+        return section.notes.extend(hours.err().map(unchecked));
+    };
+    // Workers that renew the timeout outlast it with no repeats.
+    let no_repeats = totals.received > 0.0 && totals.received <= FEW_REPEATS * totals.deleted;
+    let compared = format!(
+        "jobs of queue {name} take about {}, and its visibility timeout is {}",
+        Friendly(job),
+        Friendly(timeout)
+    );
+    if job < timeout.mul_f64(CLOSE_TO_TIMEOUT) {
+        section.passed.push(compared);
+    } else if no_repeats {
+        section.passed.push(format!("{compared}, but hardly any is delivered twice"));
+    } else {
+        section.add([Advice::warning(
+            format!("{compared}, so running jobs are delivered again"),
+            "raise the queue's VisibilityTimeout above the longest job, or run jobs with headcount-agent, which renews it",
+        )]);
+    }
+}

@@ -1,0 +1,181 @@
+//! Settles each setting: from its flag, or by asking, or by its default.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+use dialoguer::theme::ColorfulTheme;
+use dialoguer::{Input, Select};
+use headcount_aws::Aws;
+use headcount_aws::account::GroupFacts;
+use headcount_core::Workers;
+use headcount_core::config::{MAX_SLOTS, MAX_WORKERS_PER_POOL, sqs_queue_name};
+use headcount_core::time::parse_duration;
+use headcount_engine::printable;
+
+use crate::Usage;
+
+const WORKERS: [(&str, &str); 4] = [
+    ("agent", "they run headcount-agent, so idle ones go at any time and busy ones never"),
+    ("unknown", "they tell nothing, so they go only while the queue is quiet"),
+    ("self-protecting", "each sets and drops its own scale-in protection"),
+    ("interruptible", "a job may be cut off and delivered again"),
+];
+const CHOICES_SHOWN: usize = 15;
+/// The stack's name begins the names of its roles and functions, which may be only so long.
+const STACK_NAME_CHARS: usize = 40;
+
+#[derive(Debug, clap::Args)]
+pub struct Given {
+    /// The SQS queue's URL, ARN or name
+    #[arg(long)]
+    queue: Option<String>,
+    /// The Auto Scaling group's name
+    #[arg(long)]
+    group: Option<String>,
+    /// 95% of jobs start within this time [default: 2m]
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<String>,
+    /// How the scaler knows that a worker has no job [default: unknown]
+    #[arg(long, value_parser = WORKERS.map(|(mode, _)| mode))]
+    workers: Option<String>,
+    /// The fewest workers [default: the group's MinSize]
+    #[arg(long)]
+    min: Option<u32>,
+    /// The most workers [default: the group's MaxSize]
+    #[arg(long)]
+    max: Option<u32>,
+    /// The jobs that one worker runs at once [default: 1]
+    #[arg(long)]
+    slots: Option<u32>,
+    /// The pool's name [default: the queue's]
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+}
+
+pub struct Answers {
+    pub pool: String,
+    pub stack: String,
+    pub queue: String,
+    pub group: String,
+    pub wait: String,
+    pub workers: String,
+    pub min: u32,
+    pub max: u32,
+    pub slots: u32,
+}
+
+pub struct Asker<'a> {
+    pub aws: &'a Aws,
+    pub interactive: bool,
+}
+
+impl Asker<'_> {
+    pub async fn ask(&self, given: Given) -> Result<Answers> {
+        let (queue, group) = (self.queue(given.queue).await?, self.group(given.group).await?);
+        let wait = self.value(given.wait, "--wait", "Start 95% of jobs within", "2m".into(), |wait: &String| {
+            parse_duration(wait)
+                .and_then(|wait| if wait.is_zero() { Err("give more than zero".into()) } else { Ok(()) })
+        })?;
+        let workers = match given.workers {
+            Some(mode) => mode,
+            // Claiming an agent that is not there would have healthy workers replaced as never having come up.
+            None if !self.interactive => "unknown".to_owned(),
+            None => {
+                let modes = WORKERS.map(|(mode, meaning)| format!("{mode}: {meaning}"));
+                WORKERS[select("How will Headcount know which workers are busy?", &modes)?].0.to_owned()
+            }
+        };
+        let within = |least: u32, most: u32| {
+            move |value: &u32| {
+                if (least..=most).contains(value) { Ok(()) } else { Err(format!("use {least} to {most}")) }
+            }
+        };
+        let slots = self.value(given.slots, "--slots", "Jobs that one worker runs at once", 1, within(1, MAX_SLOTS))?;
+        let min = self.value(given.min, "--min", "Fewest workers", group.min, within(0, MAX_WORKERS_PER_POOL))?;
+        let default_max = group.max.max(min).clamp(1, MAX_WORKERS_PER_POOL);
+        let max = self.value(given.max, "--max", "Most workers", default_max, |max| match *max < group.desired {
+            true => Err(format!("the group already has {}; use at least that", Workers(group.desired))),
+            false => within(min, MAX_WORKERS_PER_POOL)(max),
+        })?;
+        let pool = given.pool.unwrap_or_else(|| sqs_queue_name(&queue).trim_end_matches(".fifo").to_owned());
+        let stack = format!("headcount-{}", pool.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
+        let stack = stack[..stack.len().min(STACK_NAME_CHARS)].to_owned();
+        Ok(Answers { pool, stack, queue, group: group.name, wait, workers, min, max, slots })
+    }
+
+    async fn queue(&self, given: Option<String>) -> Result<String> {
+        if let Some(address) = given {
+            return Ok(self.aws.queue_facts(&address).await?.url);
+        }
+        let mut urls = self.aws.list_queues().await?;
+        let names: Vec<String> = urls.iter().map(|url| sqs_queue_name(url).to_owned()).collect();
+        Ok(urls.swap_remove(self.choose("SQS queue", "--queue", &names)?))
+    }
+
+    async fn group(&self, given: Option<String>) -> Result<GroupFacts> {
+        if let Some(name) = given {
+            let found = self.aws.group_facts(&[name.trim().to_owned()]).await?.pop();
+            return found.ok_or_else(|| {
+                anyhow::anyhow!("there is no Auto Scaling group {name:?} in {}; check the name", self.region())
+            });
+        }
+        let mut groups = self.aws.list_groups().await?;
+        let describe = |group: &GroupFacts| format!("{} ({})", printable(&group.name), Workers(group.desired));
+        let names: Vec<String> = groups.iter().map(describe).collect();
+        Ok(groups.swap_remove(self.choose("Auto Scaling group", "--group", &names)?))
+    }
+
+    fn choose(&self, what: &str, flag: &str, names: &[String]) -> Result<usize> {
+        ensure!(!names.is_empty(), "there is no {what} in {}; create one, or set AWS_REGION", self.region());
+        if self.interactive {
+            return select(&format!("Which {what}?"), names);
+        }
+        let (some, more) = names.split_at(names.len().min(CHOICES_SHOWN));
+        let more = if more.is_empty() { "" } else { ", ..." };
+        ensure!(names.len() == 1, Usage(format!("name an {what} with {flag}: {}{more}", some.join(", "))));
+        Ok(0)
+    }
+
+    fn value<T>(
+        &self,
+        given: Option<T>,
+        flag: &str,
+        question: &str,
+        default: T,
+        valid: impl Fn(&T) -> Result<(), String>,
+    ) -> Result<T>
+    where
+        T: Clone + Display + FromStr<Err: Display>,
+    {
+        if given.is_none() && self.interactive {
+            let theme = ColorfulTheme::default();
+            return Ok(Input::with_theme(&theme)
+                .with_prompt(question)
+                .default(default)
+                .validate_with(valid)
+                .interact_text()?);
+        }
+        let value = given.unwrap_or(default);
+        valid(&value).map_err(|fix| Usage(format!("{flag} ({value}) cannot be used: {fix}")))?;
+        Ok(value)
+    }
+
+    fn region(&self) -> &str {
+        self.aws.config().region().map_or("this region", AsRef::as_ref)
+    }
+}
+
+fn select(question: &str, choices: &[String]) -> Result<usize> {
+    let theme = ColorfulTheme::default();
+    // The prompt hides the cursor, and Ctrl-C would otherwise end the process before it is shown again.
+    let _interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+    let chosen = Select::with_theme(&theme)
+        .with_prompt(question)
+        .items(choices)
+        .default(0)
+        .max_length(CHOICES_SHOWN)
+        .interact_opt();
+    console::Term::stderr().show_cursor()?;
+    chosen.ok().flatten().ok_or_else(|| anyhow::anyhow!("cancelled; nothing was written"))
+}

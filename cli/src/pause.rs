@@ -1,0 +1,131 @@
+//! `headcount pause` and `resume`. The order is kept in the state, where the next tick finds it.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use headcount_core::time::{after, parse_duration};
+use headcount_core::{Failure, Pause, Workers};
+use headcount_engine::{Connected, Engine, PoolBook, printable};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::subject::{Source, Subject, each_pool};
+use crate::{Globals, Usage, exit_code, output, status, when};
+
+#[derive(Debug, clap::Args)]
+pub struct Pools {
+    /// May be left out where there is only one
+    #[arg(value_name = "POOL")]
+    pools: Vec<String>,
+    /// Every pool
+    #[arg(long, conflicts_with = "pools")]
+    all: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pools: Pools,
+    /// Hold the fleet at this size, still sparing busy workers. Without it nothing at all is changed
+    #[arg(long, value_name = "WORKERS")]
+    size: Option<u32>,
+    /// Resume at this time, as in 2027-01-04T22:00Z or "2027-01-04 22:00 Europe/London"
+    #[arg(long, value_name = "TIME", value_parser = when::parse)]
+    until: Option<Timestamp>,
+    /// Resume after this long, as in 2h
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration, conflicts_with = "until")]
+    length: Option<Duration>,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    pool: String,
+    was_paused: bool,
+    pause: Option<Pause>,
+    /// Whether a run has lately ticked the pool with this state, and so will see the order.
+    ticking: bool,
+    error: Option<Failure>,
+}
+
+impl Args {
+    pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let now = Timestamp::now();
+        let until = self.until.or(self.length.map(|length| after(now, length)));
+        if let Some(past) = until.filter(|until| *until <= now) {
+            return Err(Usage(format!(
+                "the pause would end at {}, which has passed; give a later end",
+                output::utc(past)
+            ))
+            .into());
+        }
+        let subject = self.pools.load(globals).await?;
+        for (pool, size) in subject.config.pools.values().filter_map(|pool| Some((pool, self.size?))) {
+            let (name, max) = (&pool.name, pool.max);
+            ensure!(
+                size <= max,
+                Usage(format!("--size ({size}) exceeds the max of pool {name:?} ({max}); lower it or raise max"))
+            );
+        }
+        order(&subject, Some(Pause { size: self.size, until }), globals).await
+    }
+}
+
+impl Pools {
+    pub async fn resume(self, globals: &Globals) -> Result<ExitCode> {
+        order(&self.load(globals).await?, None, globals).await
+    }
+
+    pub async fn load(&self, globals: &Globals) -> Result<Subject> {
+        let subject = self.source.load(globals).await?;
+        if self.all { Ok(subject) } else { subject.chosen(&self.pools) }
+    }
+}
+
+async fn order(subject: &Subject, pause: Option<Pause>, globals: &Globals) -> Result<ExitCode> {
+    let engine = subject.engine().await?;
+    let answers = each_pool(&engine, async |connected| {
+        let pool = connected.pool.name.clone();
+        match write(&engine, connected, pause).await {
+            Ok((was_paused, ticking)) => Answer { pool, was_paused, pause, ticking, error: None },
+            Err(failure) => Answer { pool, was_paused: false, pause: None, ticking: false, error: Some(failure) },
+        }
+    })
+    .await;
+    let line = |answer: &Answer| {
+        let said = match (&answer.error, answer.pause) {
+            (Some(failure), _) => format!("failed: {}", printable(&failure.message)),
+            (None, Some(pause)) => describe(pause),
+            (None, None) => if answer.was_paused { "resumed" } else { "was not paused" }.to_owned(),
+        };
+        format!("{}: {said}\n", answer.pool)
+    };
+    output::result(globals.json, &answers, || answers.iter().map(line).collect())?;
+    if answers.iter().any(|answer| answer.error.is_none() && !answer.ticking) {
+        output::remark(format_args!("note: no recent tick was seen; {}", subject.is_it_running()));
+    }
+    Ok(exit_code(answers.iter().all(|answer| answer.error.is_none())))
+}
+
+/// Returns whether the pool was paused, and whether it is being ticked.
+async fn write(engine: &Engine, connected: &Connected, pause: Option<Pause>) -> Result<(bool, bool), Failure> {
+    let (book, now) = (PoolBook::new(engine.store(), &connected.pool), Timestamp::now());
+    let before = book.read().await?;
+    if pause != before.pause {
+        book.set_pause(pause).await?;
+    }
+    // A tick that began before the order has not seen it, and could undo what the operator does next.
+    let tick = book.lease_holder(now).await?;
+    while pause.is_some() && tick.is_some() && book.lease_holder(Timestamp::now()).await? == tick {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    let ticking = before.state.last.is_some_and(|last| status::is_fresh(&last, &connected.pool, now));
+    Ok((before.pause.is_some_and(|pause| pause.holds_at(now)), ticking || tick.is_some()))
+}
+
+pub fn describe(pause: Pause) -> String {
+    let size = pause.size.map_or(String::new(), |size| format!(" at {}", Workers(size)));
+    format!("paused{size} until {}", pause.until.map_or("`headcount resume`".to_owned(), output::utc))
+}

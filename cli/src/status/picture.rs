@@ -1,0 +1,124 @@
+//! A pool's status for a person.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use console::style;
+use headcount_core::time::Friendly;
+use headcount_engine::printable;
+
+use super::snapshot::{PoolStatus, QueueStatus, State};
+use crate::output::{self, ago, field, known};
+use crate::pause;
+
+const PAID_HOURS_SHOWN: usize = 8;
+
+pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
+    let PoolStatus { pool, fleet, rule, summary, action, .. } = status;
+    let about = printable(&format!("{fleet}, {rule}, {} to {} workers", summary.min, summary.max));
+    let flags = style(flags(status).join(", ")).yellow().bold();
+    let queue = |QueueStatus { name, waiting, running, delayed }: &QueueStatus| {
+        format!("{name}: {} waiting, {} running, {} delayed", known(*waiting), known(*running), known(*delayed))
+    };
+    let last_tick = match status.last_tick {
+        Some(at) if status.ticking => vec![format!("{}: {action}", ago(at, status.at))],
+        at => {
+            let when = at.map_or("none yet".to_owned(), |at| ago(at, status.at));
+            vec![format!("{when}; {is_it_running}"), format!("a tick now: {action}")]
+        }
+    };
+    [
+        format!("{}  {about}  {flags}", style(pool).bold()).trim_end().to_owned() + "\n",
+        field("Paused", status.pause.map(pause::describe)),
+        field("Queue", status.queues.iter().map(queue)),
+        field("Wait", wait_in_full(status)),
+        field("Workers", [workers(status)]),
+        field("Paid hour", paid_hours(status)),
+        field("Why", [&status.reason]),
+        field("Last tick", last_tick),
+        field("Error", status.errors.iter().filter(|error| !is_in_reason(error, status))),
+    ]
+    .concat()
+}
+
+pub fn table(pools: &[PoolStatus], is_it_running: &str) -> String {
+    let row = |status: &PoolStatus| {
+        let summary = &status.summary;
+        let flags = flags(status).into_iter().map(|flag| format!("[{flag}] ")).collect::<String>();
+        vec![
+            status.pool.clone(),
+            known(summary.waiting),
+            known(summary.running),
+            known(wait(status).map(Friendly)),
+            known(summary.workers),
+            known(summary.wanted),
+            flags + status.errors.first().unwrap_or(&status.reason),
+        ]
+    };
+    let table =
+        output::table(&["POOL", "WAITING", "RUNNING", "WAIT", "WORKERS", "WANTED", "WHY"], pools.iter().map(row));
+    match pools.iter().filter(|pool| !pool.ticking).count() {
+        0 => table,
+        quiet => format!("{table}\nNo recent tick of {}; {is_it_running}\n", output::count(quiet, "pool")),
+    }
+}
+
+fn flags(status: &PoolStatus) -> Vec<&'static str> {
+    let flags = [
+        (!status.ticking, "NOT TICKING"),
+        (status.failing, "FAILING"),
+        (status.pause.is_some(), "PAUSED"),
+        (status.dry_run, "DRY RUN"),
+        (status.summary.at_max, "AT MAX"),
+    ];
+    flags.into_iter().filter_map(|(raised, flag)| raised.then_some(flag)).collect()
+}
+
+fn is_in_reason(error: &str, status: &PoolStatus) -> bool {
+    error.split_once(": ").is_some_and(|(_, cause)| status.reason.contains(cause))
+}
+
+fn wait(status: &PoolStatus) -> Option<Duration> {
+    status.summary.age_s.map(|age| Duration::from_secs(age as u64))
+}
+
+fn wait_in_full(status: &PoolStatus) -> Vec<String> {
+    let summary = &status.summary;
+    let mut lines = vec![match (summary.waiting, wait(status)) {
+        (Some(0), _) => "nothing is waiting".to_owned(),
+        (Some(waiting), _) if waiting == summary.held => "all the waiting jobs are held back".to_owned(),
+        (_, Some(wait)) if !wait.is_zero() => format!("jobs have been waiting for {}", Friendly(wait)),
+        (Some(_), _) if status.ticking => "jobs have just begun to wait".to_owned(),
+        _ => "not known".to_owned(),
+    }];
+    if let Some(service) = &summary.service {
+        let p95 = service.p95_wait_s.map(|wait| Friendly(Duration::from_secs(wait as u64)));
+        let share = service.on_target.map_or(String::new(), |share| format!(", and {:.1}% on target", 100.0 * share));
+        lines.extend(p95.map(|p95| format!("lately 95% started within {p95}{share}")));
+    }
+    lines
+}
+
+fn workers(status: &PoolStatus) -> String {
+    let Some(workers) = status.summary.workers else { return "not known".to_owned() };
+    let mut by_state = BTreeMap::<State, usize>::new();
+    status.workers.iter().for_each(|worker| *by_state.entry(worker.state).or_default() += 1);
+    let names = ["busy", "idle", "in service", "booting", "draining", "silent", "leaving", "out of service"];
+    let states: Vec<String> =
+        by_state.into_iter().map(|(state, count)| format!("{count} {}", names[state as usize])).collect();
+    let states = if states.is_empty() { String::new() } else { format!(" ({})", states.join(", ")) };
+    format!("{workers}{states}{}", status.summary.wanted.map_or(String::new(), |wanted| format!(", {wanted} wanted")))
+}
+
+/// Soonest to end first.
+fn paid_hours(status: &PoolStatus) -> Vec<String> {
+    let mut left: Vec<_> =
+        status.workers.iter().filter_map(|worker| Some((worker.paid_minutes_left?, &worker.id))).collect();
+    left.sort();
+    let mut lines: Vec<String> =
+        left.iter().take(PAID_HOURS_SHOWN).map(|(minutes, id)| format!("{id}  {minutes:>2} min left")).collect();
+    if let Some([(least, _), ..]) = left.get(PAID_HOURS_SHOWN..) {
+        lines.push(format!("and {} more with {least} min or more", left.len() - PAID_HOURS_SHOWN));
+    }
+    lines
+}

@@ -1,0 +1,147 @@
+//! One look at a pool. It is also the shape of `status --json`.
+
+use std::time::Duration;
+
+use headcount_core::config::{Pool, Release};
+use headcount_core::handshake::Report;
+use headcount_core::time::{HOUR, since};
+use headcount_core::{Billing, Failure, Pause, Summary, Worker, WorkerId, WorkerState, decide};
+use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
+use jiff::Timestamp;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct PoolStatus {
+    pub pool: String,
+    pub at: Timestamp,
+    pub fleet: String,
+    pub rule: &'static str,
+    pub dry_run: bool,
+    pub pause: Option<Pause>,
+    pub queues: Vec<QueueStatus>,
+    pub workers: Vec<WorkerStatus>,
+    /// The pool in numbers, as a tick would find it now.
+    #[serde(rename = "now")]
+    pub summary: Summary,
+    /// What the last tick did and why or, if `ticking` is false, what one would do now.
+    pub action: String,
+    pub reason: String,
+    pub last_tick: Option<Timestamp>,
+    pub ticking: bool,
+    /// The last tick could not read or change something.
+    pub failing: bool,
+    /// What this look could not read.
+    pub errors: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct QueueStatus {
+    pub name: String,
+    pub waiting: Option<u64>,
+    pub running: Option<u64>,
+    pub delayed: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct WorkerStatus {
+    pub id: WorkerId,
+    pub state: State,
+    /// From its agent.
+    pub jobs: Option<u32>,
+    /// Where it is billed, or released, by the hour.
+    pub paid_minutes_left: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Busy,
+    Idle,
+    /// Nothing says whether it has a job.
+    InService,
+    Booting,
+    Draining,
+    /// Its agent has stopped reporting.
+    Silent,
+    Leaving,
+    Out,
+}
+
+/// Whether it is recent enough to show that something is ticking the pool.
+pub fn is_fresh(decision: &Decision, pool: &Pool, now: Timestamp) -> bool {
+    since(decision.at, now) <= 2 * pool.interval + Duration::from_secs(30)
+}
+
+impl PoolStatus {
+    pub async fn take(engine: &Engine, connected: &Connected) -> Self {
+        let (pool, Peek { observation, stored }) = (&connected.pool, engine.peek(connected).await);
+        let now = engine.clock().now();
+        let mut errors = Vec::new();
+        let mut note = |what: &str, failure: Option<&Failure>| {
+            errors.extend(failure.map(|failure| format!("{what} cannot be read: {failure}")));
+        };
+        let mut queues = Vec::new();
+        for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
+            let name = queue.source.name().to_owned();
+            note(&format!("queue {name}"), reading.as_ref().err());
+            let reading = reading.as_ref().ok();
+            let (waiting, delayed) = (reading.map(|seen| seen.waiting), reading.map(|seen| seen.delayed));
+            queues.push(QueueStatus { name, waiting, running: reading.and_then(|seen| seen.running), delayed });
+        }
+        note("the fleet", observation.fleet.as_ref().err());
+        note("the state", stored.as_ref().err().or(observation.work.as_ref().and_then(|work| work.as_ref().err())));
+
+        let state = stored.unwrap_or_default().state;
+        let plan = decide(pool, &observation, state.memory, now);
+        let last_tick = state.last.as_ref().map(|last| last.at);
+        let last = state.last.filter(|last| is_fresh(last, pool, now));
+        let (ticking, failing) = (last.is_some(), last.as_ref().is_some_and(Decision::failed));
+        let decision = last.unwrap_or_else(|| Decision {
+            at: now,
+            rule: pool.rule.kind().to_owned(),
+            summary: Summary::default(),
+            reasons: plan.reasons,
+            outcomes: plan.actions.into_iter().map(|action| Outcome { action, result: Effect::DryRun }).collect(),
+        });
+        let workers = observation.fleet.iter().flat_map(|fleet| &fleet.workers);
+        Self {
+            pool: pool.name.clone(),
+            at: now,
+            fleet: pool.fleet.identity(),
+            rule: pool.rule.kind(),
+            dry_run: pool.dry_run,
+            pause: observation.pause.filter(|pause| pause.holds_at(now)),
+            queues,
+            workers: workers.map(|worker| WorkerStatus::of(worker, pool, now)).collect(),
+            summary: plan.summary,
+            action: decision.what(),
+            reason: decision.why(),
+            last_tick,
+            ticking,
+            failing,
+            errors,
+        }
+    }
+}
+
+impl WorkerStatus {
+    fn of(worker: &Worker, pool: &Pool, now: Timestamp) -> Self {
+        let report = worker.agent.report.as_ref();
+        let state = match (worker.state, report) {
+            (WorkerState::Out, _) => State::Out,
+            (WorkerState::Leaving, _) => State::Leaving,
+            (_, Some(report)) if report.is_silent(now) => State::Silent,
+            _ if worker.agent.drain.is_some() || report.is_some_and(|report| report.stopping) => State::Draining,
+            (_, Some(Report { busy: Some(0), .. })) => State::Idle,
+            (_, Some(Report { busy: Some(_), .. })) => State::Busy,
+            (WorkerState::Booting, None) => State::Booting,
+            (_, None) if pool.has_agents() => State::Booting,
+            _ => State::InService,
+        };
+        let by_the_hour = worker.billing == Billing::Hourly || pool.release() == Release::Minute55;
+        let launched = worker.launched.filter(|_| by_the_hour && worker.is_live());
+        let left = launched.map(|launched| HOUR.as_secs() - since(launched, now).as_secs() % HOUR.as_secs());
+        let jobs = report.and_then(|report| report.busy);
+        Self { id: worker.id.clone(), state, jobs, paid_minutes_left: left.map(|seconds| seconds / 60) }
+    }
+}

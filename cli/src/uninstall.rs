@@ -1,0 +1,62 @@
+//! `headcount uninstall`: hands a daemon's fleets back as they were found.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use headcount_core::{Failure, FailureKind};
+use headcount_engine::{Outcome, printable};
+use headcount_runtime::hand_back;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use crate::subject::{Subject, each_pool};
+use crate::{Globals, exit_code, output};
+
+/// Long enough for the lease of a daemon that was killed to run out.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The default is every pool
+    #[arg(value_name = "POOL")]
+    pools: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    pool: String,
+    undone: Vec<Outcome>,
+    error: Option<Failure>,
+}
+
+impl Args {
+    pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
+        let engine = Subject::of_file(globals)?.only(&self.pools)?.engine().await?;
+        let answers = each_pool(&engine, async |connected| {
+            let (pool, give_up) = (connected.pool.name.clone(), Instant::now() + PATIENCE);
+            loop {
+                match hand_back(&engine, connected).await {
+                    Ok(undone) => return Answer { pool, undone, error: None },
+                    Err(busy) if busy.kind == FailureKind::Throttled && Instant::now() < give_up => {
+                        sleep(Duration::from_secs(1)).await;
+                    }
+                    Err(failure) => return Answer { pool, undone: Vec::new(), error: Some(failure) },
+                }
+            }
+        })
+        .await;
+        let line = |Answer { pool, undone, error }: &Answer| {
+            let undone: Vec<String> = undone.iter().map(Outcome::to_string).collect();
+            let said = match error {
+                Some(failure) => format!("not handed back, so run this again: {failure}"),
+                None if undone.is_empty() => "handed back; there was nothing to undo".to_owned(),
+                None => format!("handed back: {}", undone.join("; ")),
+            };
+            format!("{pool}: {}\n", printable(&said))
+        };
+        output::result(globals.json, &answers, || answers.iter().map(line).collect())?;
+        output::remark("note: fleets keep their size, and a daemon that still runs these pools will take them again");
+        Ok(exit_code(answers.iter().all(|answer| answer.error.is_none())))
+    }
+}
