@@ -5,9 +5,11 @@ mod command;
 mod machine;
 mod process;
 mod reaper;
+mod sqs;
 
 pub use claim::Claim;
 pub use command::CommandRunner;
 pub use machine::{Machine, Metadata};
 pub use process::{Group, Program};
 pub use reaper::{Orphan, Reaper, reap};
+pub use sqs::SqsJobs;

@@ -1,0 +1,134 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
+use headcount_agent::system::Reaper;
+use headcount_core::config::{StateLocation, sqs_problem};
+use headcount_core::time::parse_duration;
+use nix::sys::signal::Signal;
+
+const MAX_SLOTS: i64 = 10_000;
+
+/// Runs or guards a worker's jobs, so that Headcount never ends a busy one.
+#[derive(Parser)]
+#[command(name = "headcount-agent", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run COMMAND once for each SQS message, with the body on standard input. Exit status 0 deletes the message.
+    Run(Run),
+    /// Stop and start a worker that reads its queue itself, as the scaler drains it.
+    Guard(Guard),
+    /// Wait until `guard --lock` allows a job, then run COMMAND as that job.
+    Ask(Ask),
+    #[command(name = Reaper::COMMAND, hide = true)]
+    Reap,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// An SQS queue's URL, ARN or name. Repeat it to serve several.
+    #[arg(long = "queue", value_name = "URL", required = true, value_parser = sqs_queue)]
+    pub queues: Vec<String>,
+    /// End a job, and all its processes, after this long, as in 30m. There is no limit by default.
+    #[arg(long, visible_alias = "timeout", value_name = "DURATION", value_parser = duration)]
+    pub job_timeout: Option<Duration>,
+    /// After this long without a job, drain this worker and ask the scaler to retire it.
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "pool")]
+    pub retire_after: Option<Duration>,
+    #[command(flatten)]
+    pub worker: Worker,
+    /// The program and its arguments.
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("way").required(true).args(["command", "start", "lock"])))]
+pub struct Guard {
+    /// The signal on which COMMAND finishes its jobs and exits.
+    #[arg(long, default_value = "TERM", value_parser = signal, conflicts_with_all = ["start", "lock"])]
+    pub signal: Signal,
+    /// A shell command that starts the worker's service.
+    #[arg(long, value_name = "SCRIPT", requires = "stop", value_parser = text)]
+    pub start: Option<String>,
+    /// A shell command that stops the service gracefully, and returns once it has stopped.
+    #[arg(long, value_name = "SCRIPT", requires = "start", conflicts_with_all = ["command", "lock"], value_parser = text)]
+    pub stop: Option<String>,
+    /// A file that the worker consults before each job: see `ask`.
+    #[arg(long, value_name = "FILE")]
+    pub lock: Option<PathBuf>,
+    /// A queue that the worker reads. Needed, once for each, when the pool has profiles or several queues.
+    #[arg(long = "queue", value_name = "NAME", value_parser = text)]
+    pub queues: Vec<String>,
+    #[command(flatten)]
+    pub worker: Worker,
+    /// The worker's program and its arguments. It must stay in the foreground.
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Ask {
+    /// The guard's lock file.
+    #[arg(long, value_name = "FILE")]
+    pub lock: PathBuf,
+    /// A program that takes one job, does it and exits.
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Worker {
+    /// How many jobs this worker runs at once.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_SLOTS))]
+    pub slots: u32,
+    /// The pool to join. Without one the agent runs on its own.
+    #[arg(long, env = "HEADCOUNT_POOL", value_name = "NAME", requires = "state", value_parser = text)]
+    pub pool: Option<String>,
+    /// The scaler's state: dynamodb://TABLE, or a file's path.
+    #[arg(long, env = "HEADCOUNT_STATE", value_name = "PLACE", requires = "pool", value_parser = state)]
+    pub state: Option<StateLocation>,
+    /// This worker's id in its fleet. By default a dyno's or a pod's name, or else the EC2 instance.
+    #[arg(long, env = "HEADCOUNT_WORKER_ID", value_name = "ID", value_parser = text)]
+    pub worker_id: Option<String>,
+    /// While this file exists, the worker is never drained or retired.
+    #[arg(long, env = "HEADCOUNT_MARKER", value_name = "FILE", default_value = "/etc/headcount/keep")]
+    pub marker: PathBuf,
+}
+
+fn text(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it is empty; fill it in or leave it out")
+}
+
+fn sqs_queue(address: &str) -> Result<String, String> {
+    sqs_problem("--queue", address).map_or_else(|| Ok(address.trim().to_owned()), Err)
+}
+
+fn state(place: &str) -> Result<StateLocation, String> {
+    place.trim().to_owned().try_into()
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or_else(|| "it is zero; leave it out for no limit".into())
+}
+
+fn signal(name: &str) -> Result<Signal, &'static str> {
+    let name = name.trim().to_uppercase();
+    let by_number = name.parse::<i32>().ok().and_then(|number| Signal::try_from(number).ok());
+    match by_number.or_else(|| format!("SIG{}", name.trim_start_matches("SIG")).parse().ok()) {
+        Some(Signal::SIGKILL | Signal::SIGSTOP) => {
+            Err("no worker can finish its jobs on that signal; give TERM, INT or QUIT")
+        }
+        signal => signal.ok_or("that is no signal; give a name such as TERM, INT or QUIT"),
+    }
+}

@@ -1,0 +1,142 @@
+//! An SQS queue, as a worker uses it.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::{self, MessageSystemAttributeName as Fact, QueueAttributeName};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use headcount_aws::{Aws, call};
+use headcount_core::config::sqs_queue_name;
+use headcount_core::{Failure, FailureKind};
+use jiff::Timestamp;
+
+use crate::backoff::Backoff;
+use crate::jobs::{JobQueue, Message};
+
+/// A shorter lease would be lost to one slow call.
+const SHORTEST_LEASE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+pub struct SqsJobs {
+    client: Client,
+    url: String,
+    visibility: Duration,
+    /// The dead-letter limit.
+    most_receives: Option<u32>,
+}
+
+impl SqsJobs {
+    /// Waits out an outage, but fails on a queue that is missing or forbidden.
+    pub async fn connect(aws: &Aws, address: &str) -> Result<Self, Failure> {
+        let mut backoff = Backoff::new(LONGEST_PAUSE, fastrand::u64(..));
+        loop {
+            match Self::describe(&aws.for_queue(address), address).await {
+                Err(failure) if !matches!(failure.kind, FailureKind::Missing | FailureKind::Denied) => {
+                    tracing::warn!(%failure, "the queue could not be read; trying again");
+                    tokio::time::sleep(backoff.next_pause()).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn describe(aws: &Aws, address: &str) -> Result<Self, Failure> {
+        let url = aws.sqs_url(address).await?;
+        let request = (aws.sqs_client().get_queue_attributes().queue_url(&url))
+            .attribute_names(QueueAttributeName::VisibilityTimeout)
+            .attribute_names(QueueAttributeName::RedrivePolicy);
+        let attributes = call("sqs:GetQueueAttributes", sqs_queue_name(&url), request.send()).await?.attributes;
+        let attribute = |name| attributes.as_ref()?.get(&name);
+        let visibility = attribute(QueueAttributeName::VisibilityTimeout).and_then(|text| text.parse().ok());
+        let visibility = visibility.ok_or_else(|| Failure::uncertain("the queue states no VisibilityTimeout"))?;
+        // The worker sets its own time limits and retries, and the usual ones would cut a long poll short.
+        let config = (aws_sdk_sqs::config::Builder::from(aws.config()))
+            .timeout_config(TimeoutConfig::disabled().into_builder().connect_timeout(CONNECT_TIMEOUT).build())
+            .retry_config(RetryConfig::disabled());
+        Ok(Self {
+            client: Client::from_conf(config.build()),
+            visibility: Duration::from_secs(visibility),
+            most_receives: attribute(QueueAttributeName::RedrivePolicy).and_then(|policy| most_receives(policy)),
+            url,
+        })
+    }
+
+    fn message(&self, message: types::Message) -> Option<Message> {
+        let mut facts = message.attributes.unwrap_or_default();
+        let receives = facts.get(&Fact::ApproximateReceiveCount).and_then(|text| text.parse().ok()).unwrap_or(1);
+        let attributes = message.message_attributes.unwrap_or_default().into_iter().filter_map(|(name, value)| {
+            Some((name, value.string_value.or_else(|| Some(BASE64_STANDARD.encode(value.binary_value?)))?))
+        });
+        Some(Message {
+            id: message.message_id?,
+            receipt: message.receipt_handle?,
+            body: message.body.unwrap_or_default(),
+            sent: facts.get(&Fact::SentTimestamp).and_then(|text| Timestamp::from_millisecond(text.parse().ok()?).ok()),
+            receives,
+            last_chance: self.most_receives.is_some_and(|most| receives >= most),
+            group: facts.remove(&Fact::MessageGroupId),
+            attributes: attributes.collect(),
+        })
+    }
+}
+
+/// The count is a number or a string, as its author wrote it.
+fn most_receives(policy: &str) -> Option<u32> {
+    serde_json::from_str::<serde_json::Value>(policy).ok()?["maxReceiveCount"]
+        .to_string()
+        .trim_matches('"')
+        .parse()
+        .ok()
+}
+
+fn seconds(span: Duration) -> i32 {
+    span.as_secs().try_into().unwrap_or(i32::MAX)
+}
+
+#[async_trait]
+impl JobQueue for SqsJobs {
+    fn name(&self) -> &str {
+        sqs_queue_name(&self.url)
+    }
+
+    fn lease(&self) -> Duration {
+        self.visibility.max(SHORTEST_LEASE)
+    }
+
+    fn retry_delay(&self) -> Option<Duration> {
+        (self.visibility < SHORTEST_LEASE).then_some(self.visibility)
+    }
+
+    /// A batch from a FIFO queue may hold several messages of one group. Taken singly, SQS itself holds each back
+    /// until the one before is deleted, and none loses a receive when an earlier one fails.
+    fn batch_limit(&self) -> u32 {
+        if self.name().ends_with(".fifo") { 1 } else { 10 }
+    }
+
+    async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure> {
+        let request = (self.client.receive_message().queue_url(&self.url))
+            .max_number_of_messages(most.cast_signed())
+            .wait_time_seconds(seconds(wait))
+            .visibility_timeout(seconds(self.lease()))
+            .message_system_attribute_names(Fact::All)
+            .message_attribute_names("All");
+        let messages = call("sqs:ReceiveMessage", self.name(), request.send()).await?.messages.unwrap_or_default();
+        Ok(messages.into_iter().filter_map(|message| self.message(message)).collect())
+    }
+
+    async fn hide(&self, message: &Message, span: Duration) -> Result<(), Failure> {
+        let request = self.client.change_message_visibility().queue_url(&self.url).receipt_handle(&message.receipt);
+        call("sqs:ChangeMessageVisibility", self.name(), request.visibility_timeout(seconds(span)).send())
+            .await
+            .map(drop)
+    }
+
+    async fn delete(&self, message: &Message) -> Result<(), Failure> {
+        let request = self.client.delete_message().queue_url(&self.url).receipt_handle(&message.receipt);
+        call("sqs:DeleteMessage", self.name(), request.send()).await.map(drop)
+    }
+}
