@@ -1,3 +1,4 @@
 //! End-to-end tests, the demo and the benchmarks.
 
+pub mod aws;
 pub mod contract;
