@@ -10,6 +10,7 @@ mod pause;
 mod record;
 mod run;
 mod schedule;
+mod simulate;
 mod status;
 mod subject;
 mod uninstall;
@@ -85,6 +86,8 @@ enum Command {
     Record(record::Args),
     /// Undo the protection, tags, hook and suspension that the daemon set. Stop it first
     Uninstall(uninstall::Args),
+    /// Replay a trace of jobs in virtual time, to see the waits and the bill before deploying
+    Simulate(Box<simulate::Args>),
     /// Print the configuration's JSON Schema, for editors
     Schema,
     /// Print a script that completes commands in a shell
@@ -124,6 +127,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
         Command::Schedule(args) => args.run(globals),
         Command::Record(args) => block_on(args.run(globals)),
         Command::Uninstall(args) => block_on(args.run(globals)),
+        Command::Simulate(args) => args.run(globals),
         Command::Schema => output::print(format_args!("{:#}\n", Config::schema())).map(|_| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use headcount_core::config::Pool;
+use headcount_core::config::{Pool, WorkerMode};
 use headcount_core::{Action, Billing, WorkerState};
 
 use crate::clock::{HOUR, MINUTE, Nanos, SECOND, from_duration};
@@ -41,7 +41,7 @@ impl Peer {
     /// Replays the trace within the pool's min, max and slots. Peers know nothing of its rule or profiles.
     pub fn replay(self, trace: &Trace, pool: &Pool, setup: &Setup) -> Result<Run, ReplayError> {
         let mut pool = pool.clone();
-        pool.workers = headcount_core::config::WorkerMode::Unknown;
+        pool.workers = WorkerMode::Unknown;
         let slots = f64::from(pool.slots);
         let policy = match self {
             Self::TargetTracking { wait_s } => {

@@ -20,13 +20,18 @@ pub fn pool(settings: Table) -> Result<Pool, ConfigError> {
         state = "dynamodb://simulated"
         [pools]
         simulated = pool
+    })
+    .map_err(|error| {
+        let place = ["pool \"simulated\": ", "pools.simulated."];
+        let unplaced = |problem: &String| place.iter().fold(problem.clone(), |problem, it| problem.replace(it, ""));
+        ConfigError { problems: error.problems.iter().map(unplaced).collect() }
     })?;
     Ok(config.pools.into_values().next().expect("the table has one pool"))
 }
 
 /// [`pool`] under the wait-target rule.
 pub fn wait_target_pool(wait: Duration, job_time: Option<Duration>) -> Result<Pool, ConfigError> {
-    let text = |span: Duration| format!("{}ms", span.as_millis());
+    let text = |span: Duration| format!("{}.{:09}s", span.as_secs(), span.subsec_nanos());
     let mut rule = toml! { kind = "wait-target" wait = (text(wait)) };
     rule.extend(job_time.map(|span| ("job_time".to_owned(), text(span).into())));
     pool(toml! { rule = rule })

@@ -9,7 +9,7 @@ use crate::clock::{MINUTE, Nanos};
 
 /// A minute's rates can be read this long after it ends.
 const RATES_LATE: Nanos = 3 * MINUTE;
-const RATES_SHOWN: usize = 10;
+const RATES_SHOWN: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Queue {

@@ -1,0 +1,66 @@
+//! A trace reads the same however it was saved, or is refused with the line and the cause.
+
+use headcount_simulator::Trace;
+
+fn jobs(bytes: impl AsRef<[u8]>) -> Vec<(f64, f64)> {
+    let trace = Trace::read(bytes.as_ref());
+    let trace = trace.unwrap_or_else(|error| panic!("{}: {error}", String::from_utf8_lossy(bytes.as_ref())));
+    trace.jobs().iter().map(|job| (job.arrival_s, job.duration_s)).collect()
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_jobs() {
+    let clean = "arrival_s,duration_s\n3600,1234.5\n0,2\n";
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(jobs(utf16), [(3600.0, 1234.5), (0.0, 2.0)]);
+    for text in [
+        clean,
+        "\u{feff}arrival_s,duration_s\r\n3600,1234.5\r\n0,2",
+        "arrival_s,duration_s\r3600,1234.5\r0,2\r",
+        "Jobs in May,,\n\n\"Duration (s)\", Arrival ,note\n\"1,234.5\", 3600,\"a\nb\"\n,,\n# so\n2,0\n",
+        "sep=;\narrival_s;duration_s\n3.600;1.234,5\n0;2\n",
+        "arrival_s\tduration_s\n3 600\t1234,50\n0\t2\n",
+        "arrival,duration_ms\n1:00:00,1234500\n0:00:00,2000\n",
+        "arrival,duration\n1h,20m 34.5s\n0s,2000 ms\n",
+        "timestamp,duration\n2027-01-31T12:00:00+01:00,0:20:34.5\n2027-01-31 10:00:00 UTC,2\n",
+        "arrival,duration\n1/31/2027 1:00 PM,1234.5\n1/31/27 12:00:00 PM,2\n",
+        "arrival;duration\n31/01/2027 13:00;1234,5\n31.01.2027 12:00:00;2\n",
+        "arrival,duration\n31-Jan-2027 13:00,1234.5\n\"Jan 31, 2027 12:00 PM\",2\n",
+        "arrival,duration\n1800003600,1234.5\n1800000000000,2\n",
+    ] {
+        assert_eq!(jobs(text), [(3600.0, 1234.5), (0.0, 2.0)], "{text}");
+    }
+}
+
+#[test]
+fn clock_times_start_the_trace_at_the_earliest() {
+    let trace = Trace::read("arrival,duration\n13/02/2027 10:00,1\n01/02/2027 10:00,1".as_bytes()).unwrap();
+    assert_eq!(trace.start().to_string(), "2027-02-01T10:00:00Z");
+}
+
+#[test]
+fn a_bad_or_ambiguous_row_is_refused_by_its_line() {
+    for (rows, line, cause) in [
+        ("1,2\n\n3,soon", 4, "the duration \"soon\""),
+        ("1,2\r\n\r\n3,-1", 4, "the duration \"-1\""),
+        ("1,NaN", 2, "the duration"),
+        ("1,1e300", 2, "400 days"),
+        ("1", 2, "the duration \"\""),
+        ("-1,2", 2, "the arrival \"-1\""),
+        ("1,2\nTotal,2", 3, "the arrival \"Total\""),
+        ("1,2,5", 2, "more cells"),
+        ("1,2\n2027-01-01 10:00,2", 3, "mixes"),
+        ("1,2\n99999999,2", 3, "longer than 400 days"),
+        ("01/02/2027 10:00,2", 2, "day or the month"),
+        ("1,2\n2,\"1,234\"", 3, "decimal or for thousands"),
+    ] {
+        let error = Trace::read(format!("arrival_s,duration_s\n{rows}").as_bytes()).unwrap_err();
+        assert!(error.line == Some(line) && error.problem.contains(cause), "{rows:?}: {error}");
+    }
+}
+
+#[test]
+fn a_file_that_is_no_trace_is_refused_without_reading_it_all() {
+    assert!(Trace::read(std::io::repeat(b'x')).unwrap_err().problem.contains("no header"));
+    assert!(Trace::read("arrival_s,duration_s\n".as_bytes()).unwrap_err().problem.contains("no jobs"));
+}
