@@ -1,0 +1,6 @@
+//! The agent's logic in tokio's paused time, where minutes of timers pass at once.
+
+mod grants;
+mod handshake;
+mod jobs;
+mod world;
