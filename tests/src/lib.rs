@@ -1,4 +1,5 @@
 //! End-to-end tests, the demo and the benchmarks.
 
+pub mod agents;
 pub mod aws;
 pub mod contract;

@@ -34,6 +34,7 @@ const SUSPECT_FAILURES: u32 = 10;
 const LONGEST_FAILURE_PAUSE: Duration = Duration::from_secs(5);
 /// An empty answer older than this says nothing of the queue now.
 const EMPTY_BELIEVED: Duration = Duration::from_secs(45);
+const SHORT_JOB: Duration = Duration::from_secs(60);
 
 pub struct Settings {
     pub queues: Vec<Arc<dyn JobQueue>>,
@@ -71,6 +72,7 @@ struct Source {
     /// Slots promised to those polls.
     promised: u32,
     polled_at: Option<Instant>,
+    delivered_at: Instant,
     empty_at: Option<Instant>,
     paused_until: Option<Instant>,
     poll_backoff: Backoff,
@@ -94,6 +96,7 @@ impl Jobs {
             polls: 0,
             promised: 0,
             polled_at: None,
+            delivered_at: Instant::now(),
             empty_at: None,
             paused_until: None,
             poll_backoff: Backoff::new(LONGEST_PAUSE, rng.u64(..)),
@@ -133,6 +136,7 @@ impl Jobs {
         self.tally.start(sent.map(|sent| since(sent, orders.now)));
         self.running.insert(serial, orders.now);
         self.sources[source].running += 1;
+        self.sources[source].delivered_at = Instant::now();
         let run = job.run(Arc::clone(&self.runner), self.job_timeout, self.evacuation.clone());
         self.events.push(run.map(move |ending| Event::Ended { source, serial, ending }).boxed());
     }
@@ -143,6 +147,10 @@ impl Jobs {
             let views: Vec<QueueView> = self.sources.iter().map(|source| source.view(orders, now)).collect();
             let Some(mut poll) = next_poll(&views, self.slots, long_poll) else { break };
             let source = &mut self.sources[poll.queue];
+            // Not every server that speaks SQS wakes a waiting poll when a group's next message is let through.
+            if source.queue.is_fifo() && source.running > 0 && now < source.delivered_at + SHORT_JOB {
+                poll.wait = polls::PROBE;
+            }
             // A poll that outlived its period could only bring a message that must go back.
             while poll.wait > polls::PROBE && orders.allowance(source.queue.name(), poll.wait).limit == 0 {
                 poll.wait -= Duration::from_secs(1);
@@ -198,7 +206,8 @@ impl Source {
             allowance: orders.allowance(self.queue.name(), Duration::ZERO),
             in_use: self.running + self.promised,
             polls: self.polls,
-            batch: self.queue.batch_limit(),
+            promised: self.promised,
+            fifo: self.queue.is_fifo(),
             polled_ago: self.polled_at.map_or(Duration::MAX, |at| now - at),
             empty_ago: self.empty_at.map(|at| now - at).filter(|&ago| ago < EMPTY_BELIEVED),
             paused: self.paused_until.is_some_and(|until| now < until),

@@ -10,7 +10,7 @@ use headcount_core::handshake::Allowance;
 
 /// The shortest wait for which SQS asks all its servers, so that an empty answer means an empty queue.
 pub(super) const PROBE: Duration = Duration::from_secs(1);
-const MOST_POLLS_OF_A_QUEUE: u32 = 16;
+const BATCH: u32 = 10;
 
 #[derive(Debug, Clone)]
 pub(super) struct QueueView {
@@ -18,7 +18,8 @@ pub(super) struct QueueView {
     /// Slots that run its jobs or are promised to its polls.
     pub in_use: u32,
     pub polls: u32,
-    pub batch: u32,
+    pub promised: u32,
+    pub fifo: bool,
     pub polled_ago: Duration,
     /// `None` if it may have messages.
     pub empty_ago: Option<Duration>,
@@ -52,6 +53,11 @@ impl Open<'_> {
         self.view.empty_ago.is_none()
     }
 
+    /// Slots that come free during a poll wait for the next, so that short jobs are received in batches.
+    fn may_poll(&self) -> bool {
+        self.view.polls == 0 || (self.has_work() && self.view.promised == self.view.polls * BATCH)
+    }
+
     fn owed(&self) -> u32 {
         self.share.saturating_sub(self.lane_use)
     }
@@ -70,13 +76,17 @@ pub(super) fn next_poll(views: &[QueueView], slots: u32, long_poll: Duration) ->
     let open: Vec<Open> = (0..views.len()).filter_map(|index| open(views, index, slots)).collect();
     let with_work = open.iter().filter(|queue| queue.has_work() && queue.room > 0).count() as u32;
     let rest = if with_work > 0 { rest(views.len(), slots) } else { Duration::ZERO };
-    let is_due = |queue: &&Open| queue.view.empty_ago.is_none_or(|ago| queue.view.polls == 0 && ago >= rest);
+    let is_due = |queue: &&Open| match queue.view.empty_ago {
+        Some(ago) => queue.may_poll() && ago >= rest,
+        None => queue.may_poll() || queue.owed() > 0,
+    };
     let next = open.iter().filter(|queue| queue.room > 0).filter(is_due).min_by_key(|queue| {
         // With no work anywhere, shares do not matter, and the queues take turns.
         let fill = u64::from(queue.lane_use) * 1000 / u64::from(queue.share.max(1));
         ((with_work > 0).then_some((queue.owed() == 0, fill)), Reverse(queue.view.polled_ago))
     })?;
-    if next.view.polls >= MOST_POLLS_OF_A_QUEUE {
+    if !next.may_poll() {
+        // The slots are its share, and are kept for it.
         return None;
     }
     let (wanted, wait) = match next.owed() {
@@ -87,7 +97,10 @@ pub(super) fn next_poll(views: &[QueueView], slots: u32, long_poll: Duration) ->
         0 => (free.div_ceil(with_work), PROBE),
         owed => (owed, PROBE),
     };
-    Some(Poll { queue: next.index, slots: wanted.min(free).min(next.room).min(next.view.batch), wait })
+    // A FIFO batch may hold several messages of one group. Taken singly, the queue itself keeps them in order, and
+    // none loses a receive when an earlier one fails.
+    let batch = if next.view.fifo { 1 } else { BATCH };
+    Some(Poll { queue: next.index, slots: wanted.min(free).min(next.room).min(batch), wait })
 }
 
 fn open(views: &[QueueView], index: usize, slots: u32) -> Option<Open<'_>> {

@@ -38,9 +38,9 @@ pub trait JobQueue: Send + Sync {
         None
     }
 
-    /// The most messages that one receive may ask for.
-    fn batch_limit(&self) -> u32 {
-        10
+    /// Whether it holds each message back until the one before it in its group is deleted.
+    fn is_fifo(&self) -> bool {
+        false
     }
 
     /// Waits at most `wait` for a message, and returns at most `most`.

@@ -111,10 +111,8 @@ impl JobQueue for SqsJobs {
         (self.visibility < SHORTEST_LEASE).then_some(self.visibility)
     }
 
-    /// A batch from a FIFO queue may hold several messages of one group. Taken singly, SQS itself holds each back
-    /// until the one before is deleted, and none loses a receive when an earlier one fails.
-    fn batch_limit(&self) -> u32 {
-        if self.name().ends_with(".fifo") { 1 } else { 10 }
+    fn is_fifo(&self) -> bool {
+        self.name().ends_with(".fifo")
     }
 
     async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure> {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 const KEY: &str = "pool/worker";
 const LEASE: Duration = Duration::from_secs(30);
-const STEP: Duration = Duration::from_millis(20);
+const STEP: Duration = Duration::from_millis(25);
 
 pub async fn pass(seconds: u64) {
     sleep(Duration::from_secs(seconds)).await;

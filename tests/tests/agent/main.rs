@@ -1,0 +1,9 @@
+//! `headcount-agent` as a process, against moto. Its timers are tested in `agent/tests`, in virtual time.
+
+mod example_stack;
+mod fleet;
+mod guard;
+mod machine;
+mod rig;
+mod run;
+mod usage;
