@@ -48,7 +48,7 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
     let memory = &mut plan.memory;
     let agents = pool.has_agents() && matches!(observation.work, Some(Ok(_)));
     memory.agents_since = pool.has_agents().then(|| memory.agents_since.unwrap_or(now));
-    memory.boot.learn(pool, fleet);
+    memory.boot.learn(pool, fleet, &load, now);
     let boot_time = memory.boot.estimate(pool);
     let census = Census::take(fleet, Judge { pool, load: &load, memory, agents, now });
     let limits = Limits::new(pool, observation, fleet, &load, boot_time, now);

@@ -12,6 +12,7 @@ mod census;
 pub mod config;
 pub mod cost;
 mod decide;
+mod fading;
 pub mod fairness;
 pub mod handshake;
 mod limits;

@@ -1,26 +1,267 @@
 //! Notices when more workers bring no more work done.
+//!
+//! It looks only at an unbroken spell of waiting jobs, and forgets everything once none wait. A slow job is never
+//! evidence: every finding needs a slot that stands free, a launch that came to nothing, or jobs that fail.
 
 use std::fmt;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::fading::{Fading, kept};
+use crate::load::workers_for;
 use crate::situation::Situation;
+use crate::tally::{Gain, Meter};
+use crate::time::since;
+use crate::{Jobs, Worker, Workers};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Progress {}
+/// Longer than a queue's counts are ever late.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Fetching and deleting a job takes a slot up to this many seconds, in which no count shows it as running.
+const HANDLING_S: f64 = 1.0;
+/// A queue that would be empty within this many seconds is no backlog.
+const SHORTEST_BACKLOG_S: f64 = 5.0;
+/// The peak of slots in use forgets over this many seconds.
+const PEAK_MEMORY_S: f64 = 60.0;
+const FRUITLESS_LAUNCHES: u32 = 3;
+const FAILURES: f64 = 5.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Finding {}
+pub enum Finding {
+    /// One FIFO group, a blocked partition, or workers that cannot reach the queue.
+    IdleBesideBacklog {
+        waiting: u64,
+        running: u64,
+        workers: u32,
+    },
+    /// A poison message, or a fault in the job's code or in what it calls.
+    JobsFail {
+        failed: u64,
+    },
+    /// A broken image or boot script.
+    LaunchesEnd {
+        launches: u32,
+    },
+    NoCapacity {
+        missing: u32,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Verdict {
+    /// What is wrong, and the most workers that could be of use meanwhile.
+    pub stalled: Option<(Finding, u32)>,
+    /// Jobs run without showing in any count, so a worker that looks idle is not.
+    pub work_is_hidden: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    spell: Option<Spell>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Spell {
+    at: Timestamp,
+    waiting: u64,
+    meter: Meter,
+    slack: Slack,
+    failures: Option<Failures>,
+    launches: Launches,
+}
+
+/// Slots that stand free although jobs wait.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Slack {
+    blocked: bool,
+    /// Since when the readings have said the opposite of `blocked`.
+    doubted_since: Option<Timestamp>,
+    /// The capacity when it became blocked.
+    capacity: u32,
+    peak_in_use: Fading,
+    any_ran: bool,
+    any_started: bool,
+}
+
+/// Jobs that have failed since the last one completed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Failures {
+    since: Timestamp,
+    jobs: Fading,
+    /// The run time of the failed jobs, less half that of all jobs.
+    excess_s: Fading,
+    held_at: Option<u32>,
+}
+
+/// Launches since a new worker last showed that it can work.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Launches {
+    since: Timestamp,
+    running_then: u64,
+    counted_to: Timestamp,
+    count: u32,
+}
 
 impl Progress {
-    pub fn observe(&mut self, _situation: &Situation) -> Option<Finding> {
-        None
+    pub fn observe(&mut self, situation: &Situation) -> Verdict {
+        let Situation { fleet, census, load, now, .. } = situation;
+        if load.waiting == 0 {
+            self.spell = None;
+            return Verdict::default();
+        }
+        let spell = self.spell.get_or_insert_with(|| Spell::begin(situation));
+        let elapsed = since(std::mem::replace(&mut spell.at, *now), *now).as_secs_f64();
+        let gain = spell.meter.read(situation.tally());
+        let fall = std::mem::replace(&mut spell.waiting, load.waiting).saturating_sub(load.waiting);
+        let starts_per_s = match gain {
+            Some(gain) => gain.started / elapsed.max(1.0),
+            None => (fall as f64 / elapsed.max(1.0)).max(deletions_per_s(situation)),
+        };
+
+        let (blocked, work_is_hidden) = spell.slack.observe(situation, starts_per_s, elapsed);
+        let failing = Failures::observe(&mut spell.failures, situation, gain, elapsed);
+        let ended = spell.launches.observe(situation, work_is_hidden && starts_per_s > 0.0);
+        let missing = fleet.desired.saturating_sub(census.live);
+        let short = (missing > 0 && fleet.launch_failure.is_some())
+            .then(|| (Finding::NoCapacity { missing }, situation.capacity()));
+        Verdict { stalled: ended.or(blocked).or(failing).or(short), work_is_hidden }
     }
 }
 
+impl Spell {
+    fn begin(situation: &Situation) -> Self {
+        Self { at: situation.now, launches: Launches::begin(situation), ..Self::default() }
+    }
+}
+
+/// In the latest minute that each queue has figures for.
+fn deletions_per_s(situation: &Situation) -> f64 {
+    let latest = situation.observation.queues.iter().flatten().filter_map(|queue| queue.rates.last());
+    latest.filter(|minute| since(minute.start, situation.now) < 5 * PATIENCE).map(|minute| minute.deleted / 60.0).sum()
+}
+
+impl Slack {
+    /// Returns the finding with its ceiling, and whether work is hidden.
+    fn observe(&mut self, situation: &Situation, starts_per_s: f64, elapsed: f64) -> (Option<(Finding, u32)>, bool) {
+        let &Situation { ref census, load, now, boot_time, agents, .. } = situation;
+        let running = situation.running();
+        // Neither a queue that cannot count its running jobs nor a profile's cap says anything about the workers.
+        if !situation.is_complete() || load.usable.is_some() || !situation.sees_running() {
+            return (None, !situation.sees_running());
+        }
+        self.any_ran |= running > 0;
+        self.any_started |= starts_per_s > 0.0;
+        let in_use = running as f64 + starts_per_s * HANDLING_S;
+        self.peak_in_use = Fading::new(in_use.max(self.peak_in_use.get() * kept(elapsed, PEAK_MEMORY_S)));
+        let workers_in_use = workers_for(self.peak_in_use.get().round() as u64, load.slots);
+        let workers = situation.in_service().saturating_sub(census.draining);
+
+        let is_backlog = load.waiting as f64 >= starts_per_s * SHORTEST_BACKLOG_S;
+        let is_full = workers <= workers_in_use;
+        let half_idle = !is_full && workers / 2 >= workers_in_use && is_backlog;
+        // Without agents a worker is in service before it takes jobs. To lift the hold, new workers must fill too.
+        let patience = if agents && !self.blocked { PATIENCE } else { PATIENCE + boot_time };
+        let doubted = if self.blocked { is_full } else { half_idle };
+        self.doubted_since = doubted.then(|| self.doubted_since.unwrap_or(now));
+        if self.doubted_since.take_if(|from| since(*from, now) >= patience).is_some() {
+            (self.blocked, self.capacity) = (!self.blocked, situation.capacity());
+        }
+
+        // Some workers delete a message before they run it. One more worker shows whether they are at work.
+        let may_be_hidden = !agents && !self.any_ran;
+        let ceiling = match (may_be_hidden, is_full) {
+            _ if !self.blocked => return (None, false),
+            (true, _) if self.any_started => return (None, true),
+            (true, _) => self.capacity.saturating_add(1),
+            (false, true) => workers.saturating_mul(2).max(1),
+            (false, false) => workers_in_use + 1,
+        };
+        (Some((Finding::IdleBesideBacklog { waiting: load.waiting, running, workers }, ceiling)), may_be_hidden)
+    }
+}
+
+impl Failures {
+    fn observe(
+        streak: &mut Option<Self>,
+        situation: &Situation,
+        gain: Option<Gain>,
+        elapsed: f64,
+    ) -> Option<(Finding, u32)> {
+        match gain {
+            Some(gain) if gain.completed > 0.0 => *streak = None,
+            Some(gain) if gain.failed > 0.0 || streak.is_some() => {
+                let streak = streak.get_or_insert(Self { since: situation.now, ..Self::default() });
+                streak.jobs.add(1.0, gain.failed);
+                // A message that keeps failing beside slow, healthy jobs takes little of the workers' time.
+                streak.excess_s.add(1.0, gain.busy_s - situation.running() as f64 * elapsed / 2.0);
+            }
+            _ => {}
+        }
+        let streak = streak.as_mut()?;
+        let all_fail = streak.jobs.get() >= FAILURES
+            && streak.excess_s.get() >= 0.0
+            && since(streak.since, situation.now) >= PATIENCE / 2;
+        streak.held_at = all_fail.then(|| streak.held_at.unwrap_or(situation.capacity().max(1)));
+        Some((Finding::JobsFail { failed: streak.jobs.get() as u64 }, streak.held_at?))
+    }
+}
+
+impl Launches {
+    /// A launch that this tick asks for may bear this tick's time.
+    fn begin(situation: &Situation) -> Self {
+        let since = situation.now.checked_sub(Duration::from_nanos(1)).unwrap_or(situation.now);
+        Self { since, running_then: situation.running(), counted_to: since, count: 0 }
+    }
+
+    fn observe(&mut self, situation: &Situation, hidden_work_starts: bool) -> Option<(Finding, u32)> {
+        let &Situation { pool, fleet, load, now, agents, .. } = situation;
+        let (counted_to, mut in_time) = (self.counted_to, 0);
+        let mut works = hidden_work_starts || (!agents && situation.running() > self.running_then);
+        for worker in &fleet.workers {
+            let Some(launched) = worker.launched.filter(|&at| at > self.since) else { continue };
+            self.count = self.count.saturating_add(u32::from(launched > counted_to));
+            self.counted_to = self.counted_to.max(launched);
+            works |= has_worked(worker);
+            // One that is up and gets no job is slack, not a failed launch.
+            let is_up = !agents || worker.agent.report.is_some();
+            in_time += u32::from(worker.is_live() && (is_up || since(launched, now) <= pool.boot_deadline.0));
+        }
+        if works {
+            *self = Self::begin(situation);
+        }
+        let launches = self.count.saturating_sub(in_time);
+        // One worker beyond those at work keeps trying, so that a mended image is noticed.
+        let ceiling = workers_for(situation.running(), load.slots).saturating_add(1);
+        (launches >= FRUITLESS_LAUNCHES).then_some((Finding::LaunchesEnd { launches }, ceiling))
+    }
+}
+
+fn has_worked(worker: &Worker) -> bool {
+    worker.agent.report.as_ref().is_some_and(|report| report.tally.started > 0 || report.busy.is_some_and(|it| it > 0))
+}
+
 impl fmt::Display for Finding {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "more workers bring no more work done: ")?;
+        match self {
+            Self::IdleBesideBacklog { waiting, running, workers } => write!(
+                f,
+                "{} waiting and only {running} running on {}, as with one FIFO group, a blocked partition or workers \
+                 that cannot reach the queue",
+                Jobs(*waiting),
+                Workers(*workers)
+            ),
+            Self::JobsFail { failed } => write!(f, "the last {} all failed", Jobs(*failed)),
+            Self::LaunchesEnd { launches } => {
+                write!(f, "{launches} launches ended with no work done; check the image and its boot script")
+            }
+            Self::NoCapacity { missing } => write!(f, "the fleet has no capacity for {} more", Workers(*missing)),
+        }
     }
 }

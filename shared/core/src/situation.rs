@@ -8,6 +8,7 @@ use crate::census::Census;
 use crate::config::Pool;
 use crate::limits::Limits;
 use crate::load::Load;
+use crate::tally::Tally;
 use crate::{AgeSource, FleetReading, Observation};
 
 pub(crate) struct Situation<'a> {
@@ -37,6 +38,22 @@ impl Situation<'_> {
     /// Jobs running, by the queues' count or the agents' if that is higher.
     pub fn running(&self) -> u64 {
         self.load.running.max(self.census.reported_jobs)
+    }
+
+    /// Whether [`Self::running`] means anything: a Redis list, for one, cannot tell.
+    pub fn sees_running(&self) -> bool {
+        self.agents || self.observation.queues.iter().flatten().all(|queue| queue.running.is_some())
+    }
+
+    /// Workers that are up. A fleet that cannot list them is taken at its word.
+    pub fn in_service(&self) -> u32 {
+        let unlisted = self.fleet.workers.is_empty() && self.fleet.victims == crate::Victims::Any;
+        if unlisted && self.fleet.launch_failure.is_none() { self.fleet.desired } else { self.census.ready }
+    }
+
+    /// What the pool's agents have reported, if it has any and they were read.
+    pub fn tally(&self) -> Option<&Tally> {
+        self.observation.work.as_ref()?.as_ref().ok().filter(|_| self.agents)
     }
 
     /// Whether all that bears on a release is known.

@@ -4,6 +4,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// Where each bucket of waits ends, in seconds. They are the targets that people pick, so that a wait just within
+/// its target never shares a bucket with one just past it. One more bucket holds all longer waits.
+pub(crate) const WAIT_EDGES: [u32; 42] = [
+    1, 2, 3, 5, 10, 15, 20, 25, 30, 40, 45, 50, 60, 75, 90, 100, 120, 150, 180, 210, 240, 300, 360, 420, 480, 600, 720,
+    900, 1200, 1500, 1800, 2400, 2700, 3600, 5400, 7200, 10_800, 14_400, 21_600, 28_800, 43_200, 86_400,
+];
+
+/// The bucket that holds a wait of this many seconds.
+pub(crate) fn bucket_of(wait_s: f64) -> usize {
+    WAIT_EDGES.partition_point(|&edge| f64::from(edge) < wait_s)
+}
+
 /// Totals since some beginning. Two of them are subtracted to learn what happened in between.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,8 +27,6 @@ pub struct Tally {
     pub busy_ms: u64,
     /// Of the jobs started whose sent time is known.
     pub waits: Histogram,
-    /// Of the jobs that have ended.
-    pub job_times: Histogram,
 }
 
 impl Tally {
@@ -28,7 +38,6 @@ impl Tally {
     pub fn end(&mut self, ran: Duration, succeeded: bool) {
         *(if succeeded { &mut self.completed } else { &mut self.failed }) += 1;
         self.busy_ms += ran.as_millis() as u64;
-        self.job_times.record(ran);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -37,19 +46,18 @@ impl Tally {
         self.failed = self.failed.saturating_add(other.failed);
         self.busy_ms = self.busy_ms.saturating_add(other.busy_ms);
         self.waits.add(&other.waits);
-        self.job_times.add(&other.job_times);
     }
 }
 
-/// Counts of durations in buckets that each end √2 times later than the last, from one second up.
+/// Counts of waits, shortest bucket first. Empty buckets at the end are left out.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram(pub Vec<u64>);
 
 impl Histogram {
-    const BUCKETS: usize = 36;
+    pub(crate) const BUCKETS: usize = WAIT_EDGES.len() + 1;
 
     pub fn record(&mut self, span: Duration) {
-        let bucket = ((2.0 * span.as_secs_f64().log2()).ceil().max(0.0) as usize).min(Self::BUCKETS - 1);
+        let bucket = bucket_of(span.as_secs_f64());
         self.0.resize(self.0.len().max(bucket + 1), 0);
         self.0[bucket] += 1;
     }
@@ -57,5 +65,28 @@ impl Histogram {
     fn add(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len().min(Self::BUCKETS)), 0);
         self.0.iter_mut().zip(&other.0).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+    }
+}
+
+/// A tally's counts as they were last read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Meter(Option<[u64; 4]>);
+
+/// What a tally gained between two readings.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Gain {
+    pub started: f64,
+    pub completed: f64,
+    pub failed: f64,
+    pub busy_s: f64,
+}
+
+impl Meter {
+    /// `None` unless both this reading and the last are known, and the totals have not begun anew.
+    pub fn read(&mut self, tally: Option<&Tally>) -> Option<Gain> {
+        let now = tally.map(|tally| [tally.started, tally.completed, tally.failed, tally.busy_ms]);
+        let (before, now) = std::mem::replace(&mut self.0, now).zip(now)?;
+        let gain = |index: usize| Some(now[index].checked_sub(before[index])? as f64);
+        Some(Gain { started: gain(0)?, completed: gain(1)?, failed: gain(2)?, busy_s: gain(3)? / 1000.0 })
     }
 }

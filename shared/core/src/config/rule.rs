@@ -129,4 +129,11 @@ pub struct WaitTarget {
     pub wait: Span,
     /// A first guess of the mean job time, until it has been measured.
     pub job_time: Option<Span>,
+    /// The cap on spare workers: the most time that they may stand idle, as a multiple of the time that jobs run.
+    #[serde(default = "default_spare_cap")]
+    pub spare_cap: f64,
+}
+
+fn default_spare_cap() -> f64 {
+    5.0
 }

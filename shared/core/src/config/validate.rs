@@ -216,6 +216,9 @@ fn check_rule(rule: &Rule, problems: &mut Problems) {
         Rule::WaitTarget(rule) => {
             problems.positive("wait", rule.wait);
             rule.job_time.into_iter().for_each(|span| problems.positive("job_time", span));
+            if !(0.0..=1e6).contains(&rule.spare_cap) {
+                problems.add(format!("spare_cap is {}; give a number from 0 to 1000000", rule.spare_cap));
+            }
         }
     }
 }

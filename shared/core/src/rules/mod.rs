@@ -32,7 +32,7 @@ impl Demand {
 }
 
 pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut Vec<Reason>) -> Demand {
-    let stalled = memory.progress.observe(situation);
+    let verdict = memory.progress.observe(situation);
     let waiting = situation.load.waiting;
     let demand = match &situation.pool.rule {
         Rule::QueueSize(rule) => {
@@ -52,10 +52,8 @@ pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut V
         Rule::ItemAge(rule) => stepwise::item_age(rule, situation, memory, reasons),
         Rule::Steps(rule) => stepwise::steps(rule, situation, &mut memory.step, reasons),
         Rule::AddRemove(rule) => stepwise::add_remove(rule, situation, &mut memory.step, reasons),
-        Rule::WaitTarget(rule) => {
-            wait_target::demand(rule, situation, stalled.as_ref(), &mut memory.wait_target, reasons)
-        }
+        Rule::WaitTarget(rule) => wait_target::demand(rule, situation, &verdict, &mut memory.wait_target, reasons),
     };
-    reasons.extend(stalled.map(|finding| Reason::NoProgress { finding }));
+    reasons.extend(verdict.stalled.map(|(finding, _)| Reason::NoProgress { finding }));
     demand
 }

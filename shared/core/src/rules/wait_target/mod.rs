@@ -1,55 +1,106 @@
-//! The wait-target rule.
+//! The wait-target rule: start 95% of jobs within a wait, for the least idle time.
+//!
+//! It learns how long jobs run ([`job_time`]) and how they arrive ([`forecast`]). It puts a price on a late job, which
+//! moves until just under 5% are late ([`price`]). Then it buys every worker that saves more than it costs: for the jobs
+//! that wait ([`launches`]), and for those yet to come ([`reserve`]).
+//!
+//! Inside the rule, times are seconds, capacity is slots, and costs are slot-seconds.
 
-use std::fmt;
+mod backlog;
+mod finding;
+mod flow;
+mod forecast;
+mod job_time;
+mod launches;
+mod price;
+mod reserve;
+mod service;
+mod slots;
+mod terms;
+mod unreported;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Demand;
+use crate::Reason;
 use crate::config::WaitTarget;
-use crate::load::workers_for;
+use crate::progress::Verdict;
 use crate::situation::Situation;
-use crate::{Reason, progress};
+use crate::time::since;
+pub use finding::Finding;
+use reserve::Outlook;
+pub use service::Service;
+use slots::Slots;
+use terms::Terms;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Learned {}
+/// The most slots to ask for while the job time is neither given nor measured.
+const BLIND_SLOTS: f64 = 100.0;
 
-/// How the target is being met.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Service {
-    /// Of the jobs that started lately.
-    pub p95_wait_s: Option<f64>,
-    /// Their share that started within the target, from 0 to 1.
-    pub on_target: Option<f64>,
-    /// Paid for and not used, since the last tick.
-    pub idle_worker_hours: f64,
-    /// The mean job time, as learned.
-    pub job_time_s: Option<f64>,
-    /// The spending cap or the max keeps the target out of reach.
-    pub unreachable: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Finding {
-    SlotForEachJob { jobs: u64 },
+pub(crate) struct Learned {
+    at: Option<Timestamp>,
+    flow: flow::Watch,
+    job_time: job_time::JobTime,
+    forecast: forecast::Forecast,
+    price: price::Price,
+    allowance: reserve::Allowance,
+    waits: service::Waits,
 }
 
 pub(super) fn demand(
-    _rule: &WaitTarget,
+    rule: &WaitTarget,
     situation: &Situation,
-    _stalled: Option<&progress::Finding>,
-    _learned: &mut Learned,
+    verdict: &Verdict,
+    learned: &mut Learned,
     reasons: &mut Vec<Reason>,
 ) -> Demand {
-    let jobs = situation.load.waiting + situation.running();
-    reasons.push(Reason::WaitTarget { finding: Finding::SlotForEachJob { jobs } });
-    Demand::exactly(workers_for(jobs, situation.load.slots))
-}
+    let elapsed = learned.at.replace(situation.now).map_or(0.0, |at| since(at, situation.now).as_secs_f64());
+    let terms = Terms::new(rule, situation, elapsed);
+    let slots = Slots::count(situation, &terms, verdict.work_is_hidden);
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::SlotForEachJob { jobs } = self;
-        write!(f, "{jobs} jobs need a slot each")
+    let flow = learned.flow.observe(situation, &terms, &slots, &mut learned.job_time, &mut learned.waits);
+    let pace = learned.flow.correct(learned.job_time.pace(&terms));
+    let window = Outlook::window(&terms, &pace);
+    learned.forecast.observe(flow.arrived, elapsed, window);
+    let outlook = Outlook::new(&terms, &pace, &slots, flow.waiting, &learned.forecast);
+    let price = learned.price.of_a_late_job(&terms);
+
+    let wished = outlook.reserve(&terms, &pace, price, flow.quiet_for >= situation.pool.idle_time.0.as_secs_f64());
+    let reserve = learned.allowance.limit(wished, rule.spare_cap, &terms, &slots, flow.waiting);
+    let for_backlog = launches::slots_for(learned.flow.backlog(), &terms, &pace, &slots, outlook.rate, price);
+
+    let workers = |slots: f64| (slots / f64::from(situation.load.slots)).ceil() as u32;
+    let mut grow_to = workers(reserve.grow_to.max(for_backlog));
+    let mut keep = workers(reserve.keep).max(grow_to);
+    let mut say = |finding| reasons.push(Reason::WaitTarget { finding });
+    say(Finding::need(situation, &terms, &pace, outlook.rate, workers(for_backlog), workers(reserve.keep)));
+
+    let is_measured = learned.job_time.is_measured() || learned.flow.has_seen_work();
+    if !is_measured && rule.job_time.is_none() && grow_to > workers(BLIND_SLOTS).max(situation.capacity()) {
+        grow_to = workers(BLIND_SLOTS);
+        say(Finding::Measuring { workers: grow_to });
     }
+    if let Some(&(_, ceiling)) = verdict.stalled.as_ref().filter(|(_, ceiling)| keep >= *ceiling) {
+        (grow_to, keep) = (grow_to.min(ceiling), ceiling);
+        say(Finding::Held { workers: ceiling });
+    }
+
+    // No price would have saved jobs that are late for want of usable workers, so they must not raise it.
+    let max = situation.limits.max;
+    let is_powerless = verdict.stalled.is_some() || (grow_to > max && flow.waiting > 0.0);
+    learned.price.observe(&flow, is_powerless, outlook.spread, elapsed);
+
+    let mut service = learned.waits.service(situation, &terms);
+    service.job_time_s = is_measured.then_some(pace.mean);
+    if grow_to > max && (workers(for_backlog) > max || service.is_missed()) {
+        service.unreachable = true;
+        say(Finding::MaxTooLow { need: grow_to, max });
+    } else if workers(reserve.grow_to) < workers(wished.grow_to) {
+        service.unreachable = learned.price.is_overspent();
+        let (wanted, allowed) = (workers(wished.grow_to), workers(reserve.grow_to));
+        say(Finding::SparesCapped { wanted, allowed, spare_cap: rule.spare_cap, unreachable: service.unreachable });
+    }
+    Demand { grow_to, keep, most_released: None, service: Some(service) }
 }
