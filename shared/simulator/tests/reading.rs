@@ -61,6 +61,12 @@ fn a_bad_or_ambiguous_row_is_refused_by_its_line() {
 
 #[test]
 fn a_file_that_is_no_trace_is_refused_without_reading_it_all() {
-    assert!(Trace::read(std::io::repeat(b'x')).unwrap_err().problem.contains("no header"));
+    assert!(Trace::read(std::io::repeat(b'x')).unwrap_err().problem.contains("no row names"));
     assert!(Trace::read("arrival_s,duration_s\n".as_bytes()).unwrap_err().problem.contains("no jobs"));
+}
+
+#[test]
+fn a_spreadsheets_day_numbers_are_not_taken_for_seconds() {
+    assert!(Trace::read("timestamp,duration\n46391.5,1".as_bytes()).unwrap_err().problem.contains("day numbers"));
+    assert_eq!(jobs("arrival_s,duration\n46391.5,1"), [(46391.5, 1.0)]);
 }

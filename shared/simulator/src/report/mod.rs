@@ -54,8 +54,8 @@ fn headline(row: &Row) -> Markup {
                 b { (percent(row.on_target)) }
                 span { "of jobs started within " (span(row.target_wait_s)) }
             }
-            (tile(span(score.p95_s), format!("p95 wait; the longest was {}", span(score.max_s))))
-            (tile(amount(score.paid_s / 3600.0, 1), format!("worker-hours, in {} launches", amount(score.launches as f64, 0))))
+            (tile(span(score.p95_s), format!("p95 wait; longest {}", span(score.max_s))))
+            (tile(amount(score.paid_s / 3600.0, 1), format!("worker-hours; {} launches", amount(score.launches as f64, 0))))
             (tile(percent(score.idle_share), "of paid time was idle".to_owned()))
             @if let (Some(cost), Some(idle)) = (row.cost, row.idle_cost) {
                 (tile(amount(cost, 2), format!("cost, of which {} was idle", amount(idle, 2))))

@@ -22,7 +22,8 @@ impl Timeline {
     pub fn of(run: &Run) -> Self {
         let paid = || run.instances.iter().map(|it| (it.launched_s, it.launched_s + it.paid_s(run.billing)));
         let end_s = paid().map(|(_, to)| to).fold(run.end_s(), f64::max);
-        let step_s = (end_s / MOST_STEPS).ceil();
+        let unit_s = if end_s > 60.0 * MOST_STEPS { 60.0 } else { 1.0 };
+        let step_s = (end_s / MOST_STEPS / unit_s).ceil() * unit_s;
         let steps = Steps { step_s, count: (end_s / step_s).ceil() as usize };
 
         let mut waits = vec![Vec::new(); steps.count];

@@ -1,6 +1,7 @@
 //! Reads a trace from CSV.
 
 use std::io::Read;
+use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytes;
 use headcount_core::config::MAX_QUEUES_PER_POOL;
@@ -27,6 +28,8 @@ const UNITS: [(&str, f64); 8] = [
 ];
 /// An arrival of this many seconds (31 years) or more is Unix time.
 const UNIX_TIME: f64 = 1e9;
+/// This century, as a spreadsheet writes dates in a column that has lost its format.
+const SERIAL_DATES: Range<f64> = 36_526.0..73_051.0;
 
 impl Trace {
     /// Reads CSV with the columns `arrival_s` and `duration_s`, and optionally `queue`.
@@ -48,6 +51,7 @@ impl Trace {
 struct Column {
     index: usize,
     unit_s: f64,
+    names_unit: bool,
 }
 
 struct Header {
@@ -73,7 +77,9 @@ impl Header {
                 return header;
             }
         }
-        Err("it has no header; save it as CSV whose first row is arrival_s,duration_s".to_owned().into())
+        Err("no row names both an arrival and a duration column; save it as CSV that begins arrival_s,duration_s"
+            .to_owned()
+            .into())
     }
 
     fn parse(line: &[u8], delimiter: u8, end: usize) -> Option<Result<Self, TraceError>> {
@@ -82,10 +88,11 @@ impl Header {
         let names: Vec<String> = record.iter().map(letters).map(|name: String| name.to_ascii_lowercase()).collect();
         // The first of `known` that the file has is the column, so an extra `timestamp` does not displace `arrival_s`.
         let columns = |known: &[&str]| {
-            let mut spellings = known.iter().flat_map(|name| UNITS.map(|(unit, size)| (format!("{name}{unit}"), size)));
-            spellings.find_map(|(spelling, unit_s)| {
+            known.iter().flat_map(|name| UNITS.map(|unit| (name, unit))).find_map(|(name, (unit, unit_s))| {
+                let spelling = format!("{name}{unit}");
                 let index = names.iter().position(|name| *name == spelling)?;
-                Some((Column { index, unit_s }, names[index + 1..].contains(&spelling)))
+                let column = Column { index, unit_s, names_unit: !["", "utc"].contains(&unit) };
+                Some((column, names[index + 1..].contains(&spelling)))
             })
         };
         let ((arrival, twice), (duration, also_twice)) = (columns(&ARRIVAL)?, columns(&DURATION)?);
@@ -189,6 +196,12 @@ impl Table<'_> {
             }
             Ok(())
         })?;
+        let could_be_dates = first.is_some_and(|first| matches!(first, Arrival::After(_)))
+            && jobs.iter().all(|job| SERIAL_DATES.contains(&job.arrival_s));
+        if could_be_dates && !self.header.arrival.names_unit {
+            let fix = "format the column as dates and times, or name it arrival_s";
+            return Err(format!("the arrivals could be seconds or a spreadsheet's day numbers; {fix}").into());
+        }
         jobs.iter_mut().for_each(|job| job.arrival_s -= earliest);
         let trace = Trace { queues, queue_names, ..Trace::new(jobs)? };
         Ok(match first {
