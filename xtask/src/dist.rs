@@ -86,6 +86,7 @@ fn prebuilt(template: &str, architecture: &str) -> Result<String> {
                 let function = FUNCTIONS.iter().find(|function| value.trim() == format!("functions/{function}"));
                 format!("{key}: functions/{}.zip", function.with_context(|| format!("no zip is built for{value}"))?)
             }
+            "Description" if in_architecture => format!("{key}: The processor that the zips were built for."),
             "Default" if in_architecture => format!("{key}: {architecture}"),
             "AllowedValues" if in_architecture => format!("{key}: [{architecture}]"),
             _ => line.to_owned(),
@@ -94,4 +95,18 @@ fn prebuilt(template: &str, architecture: &str) -> Result<String> {
     let template = lines.join("\n") + "\n";
     ensure!(template.contains(&format!("AllowedValues: [{architecture}]")), "the template has no Architecture");
     Ok(template)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_template_needs_no_build_and_offers_one_architecture() {
+        let template = prebuilt(include_str!("../../template.yaml"), "arm64").unwrap();
+        let sources: Vec<&str> = template.lines().filter(|line| line.contains("CodeUri")).collect();
+        assert!(sources.len() >= FUNCTIONS.len() && sources.iter().all(|line| line.ends_with(".zip")));
+        assert!(!template.contains("BuildMethod") && !template.contains("x86_64"));
+        assert!(template.contains("Default: arm64"));
+    }
 }
