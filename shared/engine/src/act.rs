@@ -35,7 +35,10 @@ impl Actor<'_> {
                     unread = self.look_again().await.err();
                 }
                 let effects = match unread {
-                    Some(failure) => vec![Effect::Failed { failure }; batch.len()],
+                    Some(failure) => {
+                        self.no_shrinking = Some(failure.to_string());
+                        vec![Effect::Failed { failure }; batch.len()]
+                    }
                     None => join_all(batch.iter().map(|action| self.take(action))).await,
                 };
                 for (action, effect) in batch.iter().zip(&effects) {

@@ -132,7 +132,19 @@ impl PoolBook {
             }
             updated = take(held.as_ref()).write(&*self.store, &self.key).await?;
         }
-        Ok(if updated.applied { Some((lease, stored(&updated.item)?)) } else { None })
+        if !updated.applied {
+            return Ok(None);
+        }
+        let stored = stored(&updated.item);
+        if stored.is_err() {
+            // Or the next run would blame the lease, and not the state.
+            Update::default()
+                .expect("lease", Some(&lease))
+                .set::<Lease>("lease", None)
+                .write(&*self.store, &self.key)
+                .await?;
+        }
+        Ok(Some((lease, stored?)))
     }
 
     /// Saves the state, if the lease is still ours.
