@@ -3,17 +3,20 @@
 //! ECS picks the task that goes when the desired count falls, but spares protected ones. So with every task protected,
 //! lowering the count ends none, and the task that Headcount names is then stopped.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_ecs::Client;
-use aws_sdk_ecs::types::{AvailabilityZoneRebalancing, DesiredStatus, SchedulingStrategy, Service, Task, TaskField};
+use aws_sdk_ecs::types::{
+    AvailabilityZoneRebalancing, DesiredStatus, ProtectedTask, SchedulingStrategy, Service, Task, TaskField,
+};
 use futures::future::{try_join, try_join_all};
+use futures::{StreamExt, TryStreamExt, stream};
 use headcount_core::config::{EcsFleet, Pool, WorkerMode};
 use headcount_core::time::{HOUR, since};
-use headcount_core::{Failure, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
+use headcount_core::{Failure, FailureKind, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use crate::call::{optional, optional_deadline};
@@ -30,6 +33,7 @@ const STOP: &str = "ecs:StopTask";
 
 const TASKS_PER_DESCRIPTION: usize = 100;
 const TASKS_PER_PROTECTION: usize = 10;
+const CALLS_AT_ONCE: usize = 4;
 /// The longest that ECS allows, so that protection outlasts a scaler that is down.
 const PROTECTION_MINUTES: i32 = 2880;
 /// Protection that ends sooner than this reads as none, so that it is renewed.
@@ -63,11 +67,12 @@ impl Fleet for Ecs {
         let deadline = optional_deadline();
         let (service, tasks) = try_join(self.describe(), self.tasks(extras)).await?;
         let mut workers: Vec<Worker> = tasks.iter().filter_map(|task| worker(task, &service, extras)).collect();
+        let ids: Vec<WorkerId> = workers.iter().map(|worker| worker.id.clone()).collect();
         let mut victims = Victims::Any;
-        if let Ok(protected) = optional(deadline, self.protection(&workers)).await
+        if let Ok(protected) = optional(deadline, self.protection(&ids)).await
             && !workers.is_empty()
         {
-            workers.iter_mut().for_each(|worker| worker.protected = Some(protected.get(&*worker.id) == Some(&true)));
+            workers.iter_mut().for_each(|worker| worker.protected = Some(protected.contains(&*worker.id)));
             victims = Victims::Named;
         }
         let desired = service.desired_count.unsigned_abs();
@@ -88,12 +93,11 @@ impl Fleet for Ecs {
             return call(STOP, worker, request.send()).await.map(drop);
         }
         // Until the count changes, nothing has been done.
-        let read = try_join(self.describe(), self.task_arns()).await;
-        let (service, arns) = read.map_err(|failure| Failure::refused(failure.message))?;
-        if !arns.iter().any(|arn| task_id(arn) == worker) {
-            return Err(Failure::missing(format!("the task {worker} is no longer in {}", self.subject)));
-        }
-        self.resize(service.desired_count.unsigned_abs().saturating_sub(1)).await?;
+        let lowered = self.spare_all_but(worker).await.map_err(|failure| match failure.kind {
+            FailureKind::Uncertain => Failure::refused(failure.message),
+            _ => failure,
+        })?;
+        self.resize(lowered).await?;
         let stopped = call(STOP, worker, request.send()).await.map(drop);
         stopped.map_err(|failure| Failure::uncertain(format!("the desired count was lowered, but {failure}")))
     }
@@ -149,6 +153,19 @@ impl Ecs {
         Ok(service)
     }
 
+    /// Protects the other tasks, as one may have started since the reading. Returns the desired count without `worker`.
+    async fn spare_all_but(&self, worker: &str) -> Result<u32, Failure> {
+        let (service, arns) = try_join(self.describe(), self.task_arns()).await?;
+        let others: Vec<WorkerId> =
+            arns.iter().map(|arn| task_id(arn)).filter(|&id| id != worker).map(Into::into).collect();
+        if others.len() == arns.len() {
+            return Err(Failure::missing(format!("the task {worker} is no longer in {}", self.subject)));
+        }
+        let protected = self.protection(&others).await?;
+        self.protect(&Vec::from_iter(others.into_iter().filter(|id| !protected.contains(&**id))), true).await?;
+        Ok(service.desired_count.unsigned_abs().saturating_sub(1))
+    }
+
     async fn task_arns(&self) -> Result<Vec<String>, Failure> {
         let request = self.client().list_tasks().cluster(&self.cluster).service_name(&self.service);
         let pages = request.desired_status(DesiredStatus::Running).into_paginator().items().send();
@@ -168,18 +185,23 @@ impl Ecs {
         Ok(replies.await?.into_iter().flat_map(|reply| reply.tasks.unwrap_or_default()).collect())
     }
 
-    async fn protection(&self, workers: &[Worker]) -> Result<HashMap<String, bool>, Failure> {
-        let (mut protected, now) = (HashMap::new(), self.aws.now());
-        for chunk in workers.chunks(TASKS_PER_PROTECTION) {
-            let ids = chunk.iter().map(|worker| worker.id.to_string()).collect();
-            let request = self.client().get_task_protection().cluster(&self.cluster).set_tasks(Some(ids));
-            for task in call(GET_PROTECTION, &self.subject, request.send()).await?.protected_tasks() {
-                let lasts = from_sdk(task.expiration_date()).is_none_or(|end| since(now, end) > RENEWAL_MARGIN);
-                protected
-                    .insert(task_id(task.task_arn().unwrap_or_default()).to_owned(), task.protection_enabled && lasts);
-            }
-        }
-        Ok(protected)
+    /// Those of the tasks that are protected for some time to come.
+    async fn protection(&self, ids: &[WorkerId]) -> Result<HashSet<String>, Failure> {
+        let calls = ids.chunks(TASKS_PER_PROTECTION).map(|ids| {
+            let request = self.client().get_task_protection().cluster(&self.cluster);
+            call(
+                GET_PROTECTION,
+                &self.subject,
+                request.set_tasks(Some(ids.iter().map(ToString::to_string).collect())).send(),
+            )
+        });
+        let replies: Vec<_> = stream::iter(Vec::from_iter(calls)).buffered(CALLS_AT_ONCE).try_collect().await?;
+        let lasts = |task: &&ProtectedTask| {
+            task.protection_enabled
+                && from_sdk(task.expiration_date()).is_none_or(|end| since(self.aws.now(), end) > RENEWAL_MARGIN)
+        };
+        let tasks = replies.iter().flat_map(|reply| reply.protected_tasks()).filter(lasts);
+        Ok(tasks.filter_map(|task| Some(task_id(task.task_arn()?).to_owned())).collect())
     }
 
     /// The service's newest event, if it is a recent complaint.

@@ -1,5 +1,6 @@
 //! An AWS account on an emulator: the SDK's clients, the resources that tests need, and a [`Proxy`] to put before it.
 
+mod estate;
 mod proxy;
 
 use std::sync::LazyLock;
@@ -16,6 +17,7 @@ use aws_sdk_sqs::types::{Message, QueueAttributeName, SendMessageBatchRequestEnt
 use headcount_aws::{Aws, dynamodb};
 use headcount_testbed::{Moto, PATIENCE};
 
+pub use estate::{query_result, steady_estate};
 pub use proxy::{Call, Fault, Proxy};
 
 pub const REGION: &str = "us-east-1";

@@ -1,6 +1,7 @@
 //! A loopback proxy before an AWS emulator, which records every call and can make chosen ones go wrong.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +11,11 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
+
+/// Hundreds of pools connect at once, and a connection that finds no room waits a second to try again.
+const BACKLOG: u32 = 4096;
 
 /// One request, so a call that the SDK retries is recorded once for each attempt.
 #[derive(Debug, Clone)]
@@ -48,6 +53,7 @@ pub enum Fault {
     FailAfterEffect,
     /// It is answered with this body, for what the emulator does not model.
     Reply(String),
+    ReplyAfter(Duration, String),
     /// It is passed on, and the body of its reply is changed.
     Edit(Arc<dyn Fn(String) -> String + Send + Sync>),
 }
@@ -76,8 +82,13 @@ struct Shared {
 
 impl Proxy {
     pub fn start(upstream: &str) -> Result<Self> {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-        listener.set_nonblocking(true)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let listener = {
+            let _context = runtime.enter();
+            socket.listen(BACKLOG)?
+        };
         let url = format!("http://{}", listener.local_addr()?);
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
         let shared = Arc::new(Shared {
@@ -88,10 +99,8 @@ impl Proxy {
         });
         let app = Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(Arc::clone(&shared));
         let (stop, stopped) = oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::spawn(move || {
             runtime.block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).expect("the listener is non-blocking");
                 tokio::spawn(axum::serve(listener, app).into_future());
                 stopped.await.ok()
             })
@@ -218,6 +227,10 @@ async fn handle(
         Some(Fault::Fail) => return failed(),
         Some(Fault::Refuse(code, message)) => return call.error(StatusCode::BAD_REQUEST, code, message),
         Some(Fault::Reply(body)) => return body.clone().into_response(),
+        Some(Fault::ReplyAfter(time, body)) => {
+            tokio::time::sleep(*time).await;
+            return body.clone().into_response();
+        }
         Some(Fault::Delay(time)) => tokio::time::sleep(*time).await,
         _ => {}
     }
