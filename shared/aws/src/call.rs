@@ -90,7 +90,7 @@ fn unanswered<E: Error + 'static>(error: &SdkError<E, HttpResponse>) -> String {
         "got no answer in time".to_owned()
     } else if on_the_wire {
         format!("could not reach AWS ({root}); check the network, and AWS_ENDPOINT_URL if it is set")
-    } else if mentions("missing region") || mentions("region must be set") {
+    } else if mentions("missing region") || mentions("signing region") || mentions("region must be set") {
         "was not sent, as no AWS region is set; set AWS_REGION".to_owned()
     } else if mentions("credential") || mentions("identity") || mentions("auth scheme") {
         "was not sent, as no AWS credentials could be loaded; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \

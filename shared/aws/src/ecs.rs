@@ -13,7 +13,6 @@ use aws_sdk_ecs::types::{
     AvailabilityZoneRebalancing, DesiredStatus, ProtectedTask, SchedulingStrategy, Service, Task, TaskField,
 };
 use futures::future::{try_join, try_join_all};
-use futures::{StreamExt, TryStreamExt, stream};
 use headcount_core::config::{EcsFleet, Pool, WorkerMode};
 use headcount_core::time::{HOUR, since};
 use headcount_core::{Failure, FailureKind, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
@@ -33,7 +32,6 @@ const STOP: &str = "ecs:StopTask";
 
 const TASKS_PER_DESCRIPTION: usize = 100;
 const TASKS_PER_PROTECTION: usize = 10;
-const CALLS_AT_ONCE: usize = 4;
 /// The longest that ECS allows, so that protection outlasts a scaler that is down.
 const PROTECTION_MINUTES: i32 = 2880;
 /// Protection that ends sooner than this reads as none, so that it is renewed.
@@ -187,7 +185,7 @@ impl Ecs {
 
     /// Those of the tasks that are protected for some time to come.
     async fn protection(&self, ids: &[WorkerId]) -> Result<HashSet<String>, Failure> {
-        let calls = ids.chunks(TASKS_PER_PROTECTION).map(|ids| {
+        let calls = ids.chunks(TASKS_PER_DESCRIPTION).map(|ids| {
             let request = self.client().get_task_protection().cluster(&self.cluster);
             call(
                 GET_PROTECTION,
@@ -195,7 +193,7 @@ impl Ecs {
                 request.set_tasks(Some(ids.iter().map(ToString::to_string).collect())).send(),
             )
         });
-        let replies: Vec<_> = stream::iter(Vec::from_iter(calls)).buffered(CALLS_AT_ONCE).try_collect().await?;
+        let replies = try_join_all(calls).await?;
         let lasts = |task: &&ProtectedTask| {
             task.protection_enabled
                 && from_sdk(task.expiration_date()).is_none_or(|end| since(self.aws.now(), end) > RENEWAL_MARGIN)

@@ -1,7 +1,7 @@
 //! Hands a fleet back as it was found.
 
 use headcount_core::handshake::Swap;
-use headcount_core::{Action, Failure, FailureKind, adoption};
+use headcount_core::{Action, Control, Failure, FailureKind, adoption};
 use tokio::time::Instant;
 
 use crate::act::Actor;
@@ -53,7 +53,13 @@ impl Engine {
         let key_prefix = fleet.agent_key_prefix.as_deref();
         let mut actor =
             Actor { connected, agents, key_prefix, clock: &*self.clock, deadline, no_shrinking: None, saw_work: false };
-        let outcomes = actor.take_all(actions).await;
+        // The owner tag stays until all else is undone, as the permission to try again may depend on it.
+        let (last, first) =
+            actions.into_iter().partition(|it| *it == Action::Configure { control: Control::Owner(None) });
+        let mut outcomes = actor.take_all(first).await;
+        if outcomes.iter().all(|outcome| outcome.result == Effect::Done) {
+            outcomes.extend(actor.take_all(last).await);
+        }
         match outcomes.iter().find(|outcome| outcome.result != Effect::Done) {
             Some(outcome) => Err(Failure::uncertain(outcome)),
             None => Ok(outcomes),

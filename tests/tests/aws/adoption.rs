@@ -87,6 +87,7 @@ async fn leaving_undoes_ours_and_keeps_the_users_own() {
         let engine = rig.engine("workers = 'agent'");
         rig.proxy.inject_once("DeleteLifecycleHook", Fault::Deny);
         assert_says(leave(&engine).await.unwrap_err(), &["autoscaling:DeleteLifecycleHook"]);
+        assert!(marks(&rig).await.tags.contains(&"headcount:owner".to_owned()), "it is ours until all is undone");
         leave(&engine).await.unwrap();
         found.protected.push(false);
         assert_eq!(marks(&rig).await, found);
@@ -149,6 +150,16 @@ async fn a_drain_hook_that_was_deleted_is_put_back() {
     rig.ticks(&engine, 2).await;
     assert_eq!(marks(&rig).await.hooks, ["headcount-drain"]);
     assert_eq!(rig.proxy.count("PutLifecycleHook"), 2);
+}
+
+#[tokio::test]
+async fn a_drain_hook_that_could_not_be_added_is_tried_again() {
+    let rig = Rig::with_group(0).await;
+    let engine = rig.engine("min = 0\nworkers = 'agent'");
+    rig.proxy.inject_once("PutLifecycleHook", Fault::Deny);
+    assert!(rig.tick(&engine).await.failed());
+    rig.tick(&engine).await;
+    assert_eq!(marks(&rig).await.hooks, ["headcount-drain"]);
 }
 
 #[tokio::test]

@@ -83,7 +83,10 @@ impl Scheduler {
                 self.tasks.extend(named.iter().map(|&id| (id.to_owned(), end)));
                 Some(json!({}))
             }
-            "StopTask" => self.tasks.remove(request["task"].as_str()?).map(|_| json!({})),
+            "StopTask" => {
+                self.tasks.remove(request["task"].as_str()?);
+                Some(json!({}))
+            }
             "UpdateService" if request["service"] == request["cluster"] => {
                 self.desired = request["desiredCount"].as_u64()? as usize;
                 None

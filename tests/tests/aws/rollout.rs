@@ -48,6 +48,8 @@ async fn only_what_a_refresh_is_waiting_for_is_outdated() {
     let (fleet, later) = (rig.asg(), rig.now());
     let earlier = later - Duration::from_secs(3600);
     let running = "<Status>InProgress</Status>";
+    let checkpoints = "<CheckpointPercentages><member>20</member><member>100</member></CheckpointPercentages>";
+    let phased = format!("{running}<Preferences>{checkpoints}</Preferences>");
     let skipping = format!("{running}<Preferences><SkipMatching>true</SkipMatching></Preferences>");
     let template = "<LaunchTemplate><LaunchTemplateId>lt-new</LaunchTemplateId><Version>2</Version></LaunchTemplate>";
     let rollback = format!(
@@ -58,7 +60,8 @@ async fn only_what_a_refresh_is_waiting_for_is_outdated() {
         (earlier, running.to_owned(), false),
         (later, "<Status>Successful</Status>".to_owned(), false),
         (later, "<Status>Cancelling</Status>".to_owned(), false),
-        (later, format!("{running}<StatusReason>Waiting for checkpoint delay</StatusReason>"), false),
+        (later, phased.clone(), false),
+        (later, format!("{phased}<StatusReason>An instance is protected from scale in</StatusReason>"), true),
         (later, skipping.clone(), false),
         (later, format!("{skipping}<DesiredConfiguration>{template}</DesiredConfiguration>"), true),
         (earlier, rollback, true),

@@ -34,7 +34,7 @@ async fn secrets_are_decrypted_cached_and_rotated() {
     rig.advance(60);
     assert_eq!(reveal(Secret::Ssm(name.clone())).await.unwrap(), "second");
     assert_eq!(reveal(Secret::SecretsManager(name.clone())).await.unwrap(), "managed");
-    assert_eq!(reveal(Secret::Env("CARGO_PKG_NAME".to_owned())).await.unwrap(), "headcount-tests");
+    assert_eq!(reveal(Secret::Env("PATH".to_owned())).await.ok(), std::env::var("PATH").ok());
 
     for secret in [Secret::Ssm("absent".to_owned()), Secret::SecretsManager("absent".to_owned())] {
         let failure = reveal(secret).await.unwrap_err();

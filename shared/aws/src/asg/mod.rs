@@ -162,9 +162,11 @@ impl Fleet for Asg {
                         .lifecycle_transition("autoscaling:EC2_INSTANCE_TERMINATING")
                         .heartbeat_timeout(HOOK_HEARTBEAT_S)
                         .default_result("CONTINUE");
-                call(PUT_HOOK, group, request.send()).await?;
-                lock(&group.watch).hook_lost = false;
-                self.tag(HOOK_TAG, DRAIN_HOOK).await
+                // The tag goes first: a tag with no hook is noticed and mended, and a hook with no tag would not be.
+                self.tag(HOOK_TAG, DRAIN_HOOK).await?;
+                let put = call(PUT_HOOK, group, request.send()).await.map(drop);
+                lock(&group.watch).hook_lost = put.is_err();
+                put
             }
             Control::DrainHook(false) => {
                 let request =

@@ -42,11 +42,14 @@ impl Refresh {
         let start = from_sdk(refresh.start_time());
         let rollback = from_sdk(refresh.rollback_details().and_then(|details| details.rollback_start_time()));
         let rolls_back = refresh.status() == Some(&Status::RollbackInProgress);
-        let at_checkpoint = refresh.status_reason().is_some_and(|reason| reason.to_lowercase().contains("checkpoint"));
+        // No field shows that a phased refresh is pausing at a checkpoint, so it must say that protection holds it up.
+        let checkpoints = refresh.preferences().map_or(&[][..], |preferences| preferences.checkpoint_percentages());
+        let may_be_pausing = checkpoints.iter().any(|&percent| percent < 100)
+            && !refresh.status_reason().is_some_and(|reason| reason.to_lowercase().contains("protect"));
         // A new root volume leaves the instance, and so its launch time, in place.
         let in_place = refresh.strategy().is_some_and(|strategy| strategy.as_str() == "ReplaceRootVolume");
         let launches = match refresh.status()? {
-            Status::InProgress if !at_checkpoint => start.map(|start| Timestamp::MIN..start),
+            Status::InProgress if !may_be_pausing => start.map(|start| Timestamp::MIN..start),
             Status::RollbackInProgress => start.zip(rollback).map(|(start, rollback)| start..rollback),
             Status::InProgress | Status::Pending | Status::Baking => None,
             _ => return None,
