@@ -9,7 +9,7 @@
         feature = "command",
         feature = "docker",
         feature = "kubernetes",
-        feature = "marathon"
+        feature = "rabbitmq"
     )),
     allow(dead_code, unused_variables)
 )]

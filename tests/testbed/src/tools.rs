@@ -24,6 +24,8 @@ pub enum Tool {
     PythonLint,
     /// A `python` and a `celery` that have Celery's SQS transport and pika.
     PythonWorkers,
+    /// A `python` that has pika, RQ and Celery's Redis transport.
+    PythonQueues,
     RabbitMq,
     Redis,
     Kubernetes,
@@ -32,12 +34,13 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Moto,
         Self::Ministack,
         Self::Sam,
         Self::PythonLint,
         Self::PythonWorkers,
+        Self::PythonQueues,
         Self::RabbitMq,
         Self::Redis,
         Self::Kubernetes,
@@ -53,6 +56,7 @@ impl Tool {
             Self::Sam => "sam",
             Self::PythonLint => "python-lint",
             Self::PythonWorkers => "python-workers",
+            Self::PythonQueues => "python-queues",
             Self::RabbitMq => "rabbitmq",
             Self::Redis => "redis",
             Self::Kubernetes => "kubernetes",

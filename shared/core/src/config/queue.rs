@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::*;
-use super::values::{Secret, table_by_kind, word};
+use super::values::{Secret, some_word, table_by_kind};
 
 /// A queue that a pool serves.
 #[derive(Debug, Clone, PartialEq, JsonSchema)]
@@ -238,9 +238,9 @@ pub struct RedisQueue {
     /// The key of a list or a stream, or the queue's name in Celery, Sidekiq or RQ.
     #[serde(alias = "key", alias = "queue")]
     pub name: String,
-    /// How the jobs are kept, which tells where the running ones are found.
-    #[serde(deserialize_with = "word")]
-    pub layout: RedisLayout,
+    /// How the jobs are kept, which tells where the running ones are found. `group` and `processing` imply it.
+    #[serde(default, deserialize_with = "some_word")]
+    layout: Option<RedisLayout>,
     /// For a stream: the workers' consumer group.
     pub group: Option<String>,
     /// For a list: the list into which workers move a job while they run it.
@@ -248,7 +248,7 @@ pub struct RedisQueue {
     /// For Celery: true if every task has acks_late, so that the workers' heartbeats need not be heard.
     #[serde(default)]
     pub acks_late: bool,
-    /// Put before every key, as by Celery's global_keyprefix or a Redis namespace.
+    /// Put before every key, as by Celery's global_keyprefix or a Redis namespace. For RQ: its RQ_KEY_PREFIX.
     #[serde(default)]
     pub prefix: String,
     /// An ACL user.
@@ -276,6 +276,10 @@ pub enum RedisLayout {
 }
 
 impl RedisQueue {
+    pub fn layout(&self) -> RedisLayout {
+        self.layout.unwrap_or(if self.group.is_some() { RedisLayout::Stream } else { RedisLayout::List })
+    }
+
     /// The database's number, if the URL's path is one or is empty.
     pub fn database(&self) -> Option<u16> {
         match self.url.url().path().trim_matches('/') {
@@ -285,14 +289,19 @@ impl RedisQueue {
     }
 
     fn problems(&self) -> Vec<String> {
-        let only_for = |given: bool, layout, problem| problem_if(given && self.layout != layout, problem);
+        let only_for = |given: bool, layout, problem| problem_if(given && self.layout() != layout, problem);
         let tls = self.url.url().scheme() == "rediss";
         found([
             self.url.unlike("url", &["redis://HOST:6379/0", "rediss://HOST:6380/0"]),
             self.database().is_none().then(|| format!("url (\"{}\") names no database; end it as in /0", self.url)),
             bad_name("name", &self.name),
+            // Reading a framework's queue as a bare list would hide its running jobs.
             problem_if(
-                self.layout == RedisLayout::Stream && self.group.is_none(),
+                self.layout.is_none() && self.group.is_none() && self.processing.is_none(),
+                "layout is missing; set it to \"celery\", \"sidekiq\", \"rq\", \"stream\" or \"list\"",
+            ),
+            problem_if(
+                self.layout() == RedisLayout::Stream && self.group.is_none(),
                 "group is missing; name the consumer group",
             ),
             only_for(self.group.is_some(), RedisLayout::Stream, "group is for layout \"stream\"; remove it"),

@@ -34,7 +34,7 @@ impl Redis {
 
     async fn count(&self, extras: QueueExtras) -> Result<QueueReading, Failure> {
         let (session, settings) = (&mut self.server.connect().await?, &self.settings);
-        match settings.layout {
+        match settings.layout() {
             RedisLayout::List => list(session, settings).await,
             RedisLayout::Stream => stream::read(session, settings, extras).await,
             RedisLayout::Celery => celery::read(session, settings, &self.server).await,
@@ -47,10 +47,10 @@ impl Redis {
     async fn is_known(&self) -> Result<bool, Failure> {
         let (mut session, name) = (self.server.connect().await?, &self.settings.name);
         let mut ask = pipe();
-        match self.settings.layout {
+        match self.settings.layout() {
             RedisLayout::Celery => ask.exists(session.key(&format!("_kombu.binding.{name}"))),
             RedisLayout::Sidekiq => ask.sismember(session.key("queues"), name),
-            RedisLayout::Rq => ask.sismember(session.key("rq:queues"), format!("rq:queue:{name}")),
+            RedisLayout::Rq => ask.sismember(session.key("queues"), session.key(&format!("queue:{name}"))),
             RedisLayout::List | RedisLayout::Stream => return Ok(true),
         };
         session.ask(&ask).await.map(|(known,)| known)
@@ -79,16 +79,16 @@ impl Queue for Redis {
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
-        let RedisQueue { name, layout, processing, acks_late, .. } = &self.settings;
+        let (RedisQueue { name, processing, acks_late, .. }, layout) = (&self.settings, self.settings.layout());
         let mut advice = Vec::new();
-        if *layout == RedisLayout::List && processing.is_none() && pool.workers == WorkerMode::Unknown {
+        if layout == RedisLayout::List && processing.is_none() && pool.workers == WorkerMode::Unknown {
             advice.push(Advice::warning(
                 format!("a job leaves the list {name:?} when it starts, so a long one looks like an idle fleet"),
                 "set processing to the list that workers move jobs into, set the layout of the framework in use, \
                  or set workers = \"agent\"",
             ));
         }
-        if *layout == RedisLayout::Celery && !acks_late {
+        if layout == RedisLayout::Celery && !acks_late {
             advice.push(Advice::warning(
                 "Celery acknowledges a task before it runs, so any busy worker of this broker holds the pool, and one \
                  without heartbeats cannot be seen",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use headcount_core::config::RedisQueue;
+use headcount_core::config::{RedisLayout, RedisQueue};
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::ExposeSecret;
 use redis::aio::{MultiplexedConnection, PubSub, PubSubStream};
@@ -54,7 +54,12 @@ impl Server {
         let opened = MultiplexedConnection::new_with_config(&login, self.open().await?, config).await;
         let (connection, driver) = opened.map_err(|error| errors.word(error))?;
         tokio::spawn(driver);
-        Ok(Session { connection, prefix: self.settings.prefix.clone(), errors })
+        let prefix = match (self.settings.layout(), self.settings.prefix.as_str()) {
+            (RedisLayout::Rq, "") => "rq:".to_owned(),
+            (RedisLayout::Rq, prefix) => format!("{}:", prefix.trim_end_matches(':')),
+            (_, prefix) => prefix.to_owned(),
+        };
+        Ok(Session { connection, prefix, errors })
     }
 
     pub async fn listen(&self, pattern: &str) -> Result<PubSubStream, Failure> {

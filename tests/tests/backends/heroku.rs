@@ -1,0 +1,129 @@
+//! Heroku, against a fake.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use headcount_core::{FailureKind, Victims};
+use headcount_engine::Fleet;
+use headcount_testbed::NOWHERE;
+use headcount_tests::contract::{Fault, FleetDriver, WRONG_SECRET, check_fleet};
+use headcount_tests::fakes::Fake;
+use headcount_tests::fakes::heroku::{API_KEY, APP, Heroku};
+
+use crate::support::*;
+
+struct Driver(Fake<Heroku>);
+
+impl Driver {
+    fn start(quantity: u32) -> Result<Self> {
+        let driver = Self(Fake::start(Heroku::new(&["mailer", "worker"]))?);
+        driver.scale("mailer", 2);
+        driver.scale("worker", quantity);
+        Ok(driver)
+    }
+
+    fn scale(&self, process: &str, quantity: u32) {
+        self.0.with(|heroku| heroku.formation.insert(process.to_owned(), quantity));
+    }
+
+    fn settings(&self, process: &str) -> String {
+        let url = self.0.url();
+        format!(
+            r#"kind = "heroku", app = "{APP}", process = "{process}", api_key = "env:{API_KEY}", api_url = "{url}""#
+        )
+    }
+}
+
+#[async_trait(?Send)]
+impl FleetDriver for Driver {
+    async fn connect(&self) -> Result<Arc<dyn Fleet>> {
+        fleet(&self.settings("worker"))
+    }
+
+    async fn connect_with(&self, fault: Fault) -> Result<Option<Arc<dyn Fleet>>> {
+        fleet(&match fault {
+            Fault::Missing => self.settings("absent"),
+            Fault::Unreachable => self.settings("worker").replace(self.0.url(), NOWHERE),
+            Fault::Denied => self.settings("worker").replace(API_KEY, WRONG_SECRET),
+        })
+        .map(Some)
+    }
+
+    async fn running(&self) -> Result<BTreeSet<String>> {
+        Ok(self.0.with(|heroku| heroku.dynos("worker")).into_iter().collect())
+    }
+
+    fn victims(&self) -> Victims {
+        if self.0.with(|heroku| heroku.fir) { Victims::Any } else { Victims::Last }
+    }
+}
+
+#[tokio::test]
+async fn numbered_and_unnumbered_dynos_keep_the_contract() -> Result<()> {
+    for fir in [false, true] {
+        let driver = Driver::start(0)?;
+        driver.0.with(|heroku| (heroku.fir, heroku.page) = (fir, 2));
+        check_fleet(driver).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_last_dyno_is_the_one_with_the_highest_number() -> Result<()> {
+    let driver = Driver::start(11)?;
+    let fleet = driver.connect().await?;
+    assert_eq!(live(&observe(&fleet).await?)[8..], ["worker.9", "worker.10", "worker.11"]);
+    fleet.release("worker.4", false).await?;
+    assert_eq!(
+        driver.0.with(|heroku| (heroku.restarted.clone(), heroku.formation["worker"])),
+        (vec!["worker.4".into()], 11)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn however_often_pools_tick_an_account_is_read_once_a_second_at_most() -> Result<()> {
+    let (driver, context, started) = (Driver::start(1)?, stateless(), Instant::now());
+    let fleets = [fleet_in(&context, &driver.settings("worker"))?, fleet_in(&context, &driver.settings("mailer"))?];
+    for _ in 0..100 {
+        assert_eq!((observe(&fleets[0]).await?.desired, observe(&fleets[1]).await?.desired), (1, 2));
+    }
+    assert!(driver.0.received().len() as u64 <= 2 + started.elapsed().as_secs());
+    Ok(())
+}
+
+#[tokio::test]
+async fn once_over_the_limit_the_whole_account_rests() -> Result<()> {
+    let (driver, context) = (Driver::start(1)?, stateless());
+    driver.0.with(|heroku| heroku.tokens = 0);
+    let fleets = [fleet_in(&context, &driver.settings("worker"))?, fleet_in(&context, &driver.settings("mailer"))?];
+    for fleet in &fleets {
+        assert_fails(fleet.resize(3).await, FailureKind::Throttled, "Heroku");
+    }
+    assert_eq!(driver.0.received().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn growth_decided_on_an_old_reading_never_removes_dynos() -> Result<()> {
+    let driver = Driver::start(2)?;
+    let fleet = driver.connect().await?;
+    observe(&fleet).await?;
+    driver.scale("worker", 9);
+    assert_fails(fleet.resize(3).await, FailureKind::Refused, "raised to 9");
+    assert_eq!(observe(&fleet).await?.desired, 9);
+    Ok(())
+}
+
+#[tokio::test]
+async fn herokus_own_limits_are_passed_on() -> Result<()> {
+    let driver = Driver::start(1)?;
+    assert_fails(driver.connect().await?.resize(101).await, FailureKind::Refused, "may have 100 dynos");
+    driver.0.with(|heroku| heroku.size = "Basic");
+    assert_eq!(observe(&driver.connect().await?).await?.max, Some(1));
+    assert_says(&fleet_advice(&driver.settings("worker")).await?, "allows one");
+    Ok(())
+}

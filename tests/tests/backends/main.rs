@@ -1,0 +1,16 @@
+//! The queues and fleets outside AWS: the contract suite on each, its quirks, and whole runs of the daemon.
+
+mod azure;
+mod command;
+mod daemon;
+mod docker;
+mod heroku;
+mod kubernetes;
+mod marathon;
+mod nsq;
+mod processes;
+mod rabbitmq;
+mod redis;
+mod safety;
+mod settings;
+mod support;

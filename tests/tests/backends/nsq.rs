@@ -1,0 +1,122 @@
+//! NSQ, against fakes of nsqd and nsqlookupd.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use headcount_core::FailureKind;
+use headcount_engine::Queue;
+use headcount_testbed::NOWHERE;
+use headcount_tests::contract::{Fault, QueueDriver, check_queue};
+use headcount_tests::fakes::nsq::{Channel, Lookupd, Nsqd};
+use headcount_tests::fakes::{Fake, reply};
+
+use crate::support::*;
+
+fn settings(how: &str, addresses: &[&str], topic: &str) -> String {
+    format!(r#"kind = "nsq", {how} = {addresses:?}, topic = "{topic}", channel = "resize""#)
+}
+
+/// Two nodes, each listed by two lookupds, and a second channel that gets a copy of every message.
+struct Driver {
+    nodes: [Fake<Nsqd>; 2],
+    lookupds: [Fake<Lookupd>; 2],
+}
+
+impl Driver {
+    fn start() -> Result<Self> {
+        let nodes = [Fake::start(Nsqd::default())?, Fake::start(Nsqd::default())?];
+        for channel in ["archive", "resize"] {
+            nodes.iter().for_each(|node| node.with(|node| node.topic("jobs").channel(channel).depth = 0));
+        }
+        let port = |node: &Fake<Nsqd>| node.url().rsplit(':').next()?.parse().ok();
+        let ports: Vec<u16> = nodes.iter().map(port).collect::<Option<_>>().context("no port")?;
+        let lookupd = || Fake::start(Lookupd { topic: "jobs".to_owned(), ports: ports.clone() });
+        Ok(Self { lookupds: [lookupd()?, lookupd()?], nodes })
+    }
+
+    fn settings(&self, topic: &str) -> String {
+        settings("lookupd", &self.lookupds.each_ref().map(Fake::url), topic)
+    }
+
+    fn each_channel(&self, mut change: impl FnMut(&mut Channel)) {
+        self.nodes.iter().for_each(|node| node.with(|node| change(node.topic("jobs").channel("resize"))));
+    }
+}
+
+#[async_trait(?Send)]
+impl QueueDriver for Driver {
+    async fn connect(&self) -> Result<Arc<dyn Queue>> {
+        queue(&self.settings("jobs"))
+    }
+
+    async fn connect_with(&self, fault: Fault) -> Result<Option<Arc<dyn Queue>>> {
+        match fault {
+            Fault::Missing => queue(&self.settings("absent")).map(Some),
+            Fault::Unreachable => queue(&settings("nsqd", &[NOWHERE], "jobs")).map(Some),
+            Fault::Denied => Ok(None),
+        }
+    }
+
+    async fn send(&mut self, jobs: u64) -> Result<()> {
+        self.nodes.iter().cycle().take(jobs as usize).for_each(|node| node.with(|node| node.topic("jobs").publish(1)));
+        Ok(())
+    }
+
+    async fn take(&mut self, mut jobs: u64) -> Result<()> {
+        self.each_channel(|channel| {
+            let taken = jobs.min(channel.depth);
+            (channel.depth, channel.in_flight, jobs) = (channel.depth - taken, channel.in_flight + taken, jobs - taken);
+        });
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        self.each_channel(|channel| channel.in_flight = 0);
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn nodes_found_through_lookupd_keep_the_contract() -> Result<()> {
+    check_queue(Driver::start()?).await
+}
+
+#[tokio::test]
+async fn a_topic_with_no_channel_yet_shows_its_backlog() -> Result<()> {
+    let node = Fake::start(Nsqd::default())?;
+    let settings = settings("nsqd", &[node.url()], "jobs");
+    assert_fails(read(&settings).await, FailureKind::Missing, "the topic");
+    node.with(|node| node.topic("jobs").publish(9));
+    assert_eq!(read(&settings).await?.waiting, 9);
+    node.with(|node| node.topic("jobs").channel("other").deferred = 1);
+    assert_fails(read(&settings).await, FailureKind::Missing, "the channel");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_does_not_answer_makes_the_counts_a_lower_bound() -> Result<()> {
+    let driver = Driver::start()?;
+    let stranger = Fake::start(|_: &_| reply(200, serde_json::json!({ "health": "OK" })))?;
+    for unread in [NOWHERE, stranger.url()] {
+        let reading = read(&settings("nsqd", &[driver.nodes[0].url(), unread], "jobs")).await?;
+        assert!(!reading.is_quiet());
+        assert_says(&reading.partial.unwrap_or_default(), unread);
+    }
+    assert!(!read(&settings("lookupd", &[driver.lookupds[0].url(), NOWHERE], "jobs")).await?.is_quiet());
+    Ok(())
+}
+
+#[tokio::test]
+async fn messages_behind_a_pause_ask_for_no_workers() -> Result<()> {
+    let mut driver = Driver::start()?;
+    driver.send(10).await?;
+    driver.nodes[0].with(|node| node.topic("jobs").channel("resize").paused = true);
+    driver.nodes[1].with(|node| node.topic("jobs").channel("resize").deferred = 2);
+    let reading = read(&driver.settings("jobs")).await?;
+    assert_eq!((reading.waiting, reading.delayed, reading.paused), (5, 7, false));
+    driver.each_channel(|channel| channel.paused = true);
+    let reading = read(&driver.settings("jobs")).await?;
+    assert_eq!((reading.waiting, reading.delayed, reading.paused), (10, 2, true));
+    Ok(())
+}

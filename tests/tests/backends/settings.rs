@@ -1,0 +1,68 @@
+//! Settings that are wrong are refused with their fix, and no password is quoted.
+
+use anyhow::Result;
+
+use crate::support::*;
+
+#[test]
+fn wrong_queue_settings_are_refused() {
+    let rabbit = r#"kind = "rabbitmq", name = "jobs", password = "env:P""#;
+    for (settings, words) in [
+        (&*format!(r#"{rabbit}, url = "http://guest:hunter2@host""#), "url: the URL holds a user or a password"),
+        (&format!(r#"{rabbit}, url = "guest:hunter2/x@host""#), "holds a user or a password"),
+        (&format!(r#"{rabbit}, url = "host:15672""#), "has no scheme"),
+        (&format!(r#"{rabbit}, url = "amqp://host:5672""#), "write it as in https://HOST:15672"),
+        (&format!(r#"{rabbit}, url = "http://host", vhost = "..""#), "is no name"),
+        (r#"kind = "rabbitmq", url = "http://host", name = "jobs", password = "hunter2""#, "env:NAME"),
+        (r#"kind = "nsq", topic = "a", channel = "b""#, "it has no address"),
+        (r#"kind = "nsq", topic = "a", channel = "b", nsqd = ["http://a:hunter2@host"]"#, "holds a user"),
+        (r#"kind = "azure", name = "a", url = "https://host/a?sig=hunter2""#, "has a query"),
+        (r#"kind = "azure", name = "a""#, "either connection_string or url"),
+        (r#"kind = "redis", name = "a", layout = "list", url = "redis://:hunter2@host""#, "holds a user"),
+        (r#"kind = "redis", name = "a", layout = "list", url = "redis://host/jobs""#, "names no database"),
+        (r#"kind = "redis", name = "a", layout = "Stream", url = "redis://host""#, "group is missing"),
+        (r#"kind = "redis", name = "a", url = "redis://host""#, r#""celery""#),
+        (r#"kind = "command", command = "count --password hunter2""#, "list its words"),
+        (r#"kind = "command", command = []"#, "list its words"),
+    ] {
+        assert_refused(pool_with_queue(settings), words);
+    }
+}
+
+#[test]
+fn wrong_fleet_settings_are_refused() {
+    for (settings, words) in [
+        (r#"kind = "heroku", app = "shop/../x", process = "worker", api_key = "env:K""#, "is no such name"),
+        (r#"kind = "kubernetes", deployment = "a", statefulset = "a""#, "either deployment or statefulset"),
+        (r#"kind = "kubernetes", deployment = "a", token = "env:T""#, "add url"),
+        (r#"kind = "docker", image = "a", host = "ssh://host""#, "unix:///var/run/docker.sock"),
+        (r#"kind = "docker", image = "a", client_cert = "-----BEGIN KEY----- hunter2""#, "the path of a PEM file"),
+        (r#"kind = "marathon", url = "http://host", app = "/a/../b""#, "is no name"),
+        (r#"kind = "processes", command = "a", name = "../b""#, "is no such name"),
+        (r#"kind = "processes", command = "a", stop_signal = "KILL""#, "expected one of `"),
+        (r#"kind = "processes", command = "a", secrets = { A = "hunter2" }"#, "env:NAME"),
+    ] {
+        assert_refused(pool_with_fleet(settings), words);
+    }
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T>, words: &str) {
+    let message = result.map_or_else(|error| error.to_string(), |_| "accepted".to_owned());
+    assert_says(&message, words);
+    assert!(!message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn only_what_is_on_this_machine_is_local() -> Result<()> {
+    for (settings, local) in [
+        (r#"kind = "processes", command = "a", stop_signal = "SIGINT""#, true),
+        (r#"kind = "docker", image = "a""#, true),
+        (r#"kind = "swarm", service = "a", host = "unix:///run/engine.sock""#, true),
+        (r#"kind = "swarm", service = "a", host = "tcp://manager:2376""#, false),
+        (r#"kind = "marathon", url = "http://127.0.0.1:8080", app = "/shop/worker""#, false),
+    ] {
+        assert_eq!(pool_with_fleet(settings)?.fleet.is_local(), local, "{settings}");
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Connects back ends from the text that a user would write.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+use async_trait::async_trait;
+use headcount_backends::Context;
+use headcount_core::config::{Config, Pool, Secret, StateLocation};
+use headcount_core::{Failure, FailureKind, FleetReading, QueueReading};
+use headcount_engine::{Advice, Fleet, FleetExtras, LocalSecrets, Queue, QueueExtras, SecretString, Secrets};
+use headcount_testbed::{Process, Run, Scratch, Tool};
+use headcount_tests::contract::eventually;
+
+const ANY_QUEUE: &str = r#"{ kind = "custom", name = "jobs" }"#;
+const ANY_FLEET: &str = r#"{ kind = "custom", name = "workers" }"#;
+
+/// Tests share one environment, so here the value of "env:X" is X itself.
+struct Literal;
+
+#[async_trait]
+impl Secrets for Literal {
+    async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
+        match secret {
+            Secret::Env(value) => Ok(value.as_str().into()),
+            _ => LocalSecrets.reveal(secret).await,
+        }
+    }
+}
+
+pub fn context(state: &Path) -> Context {
+    Context::new(Arc::new(Literal), &StateLocation::File(state.to_owned()))
+}
+
+pub fn stateless() -> Context {
+    context(Path::new("/dev/null/state"))
+}
+
+fn pool(fleet: &str, queue: &str) -> Result<Pool> {
+    let config = Config::parse(&format!("[pools.jobs]\nfleet = {fleet}\nqueues = [{queue}]"))?;
+    config.pools.into_values().next().context("no pool")
+}
+
+/// `settings` is what stands between the braces.
+pub fn pool_with_queue(settings: &str) -> Result<Pool> {
+    pool(ANY_FLEET, &format!("{{ {settings} }}"))
+}
+
+pub fn pool_with_fleet(settings: &str) -> Result<Pool> {
+    pool(&format!("{{ {settings} }}"), ANY_QUEUE)
+}
+
+pub fn queue(settings: &str) -> Result<Arc<dyn Queue>> {
+    Ok(headcount_backends::queue(&pool_with_queue(settings)?.queues[0].source, &stateless())?)
+}
+
+pub fn fleet(settings: &str) -> Result<Arc<dyn Fleet>> {
+    fleet_in(&stateless(), settings)
+}
+
+pub fn fleet_in(context: &Context, settings: &str) -> Result<Arc<dyn Fleet>> {
+    Ok(headcount_backends::fleet(&pool_with_fleet(settings)?, context)?)
+}
+
+pub async fn read(settings: &str) -> Result<QueueReading, Failure> {
+    queue(settings).expect("valid settings").read(QueueExtras { age: true, ..QueueExtras::default() }).await
+}
+
+pub async fn observe(fleet: &Arc<dyn Fleet>) -> Result<FleetReading, Failure> {
+    fleet.observe(FleetExtras::default()).await
+}
+
+pub fn live(reading: &FleetReading) -> Vec<String> {
+    reading.workers.iter().filter(|worker| worker.is_live()).map(|worker| worker.id.to_string()).collect()
+}
+
+/// The problems that `inspect` finds, for a pool with default settings.
+pub async fn queue_advice(settings: &str) -> Result<String> {
+    Ok(problems(queue(settings)?.inspect(&pool_with_queue(settings)?).await))
+}
+
+pub async fn fleet_advice(settings: &str) -> Result<String> {
+    Ok(problems(fleet(settings)?.inspect(&pool_with_fleet(settings)?).await))
+}
+
+fn problems(advice: Vec<Advice>) -> String {
+    advice.into_iter().map(|advice| advice.problem + "\n").collect()
+}
+
+#[track_caller]
+pub fn assert_fails<T: std::fmt::Debug>(result: Result<T, Failure>, kind: FailureKind, words: &str) {
+    let fits = result.as_ref().is_err_and(|failure| failure.kind == kind && failure.message.contains(words));
+    assert!(fits, "expected {kind:?} with {words:?}, but got {result:?}");
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &str) {
+    assert!(text.contains(words), "expected {words:?} in:\n{text}");
+}
+
+pub async fn until(condition: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    eventually(async || condition().await?.then_some(()).context("the condition never held")).await
+}
+
+/// The folder of these tests, which holds their Python programs.
+pub fn here() -> PathBuf {
+    headcount_testbed::workspace_root().join("tests/tests/backends")
+}
+
+pub fn python() -> Result<Command> {
+    let mut command = Tool::PythonQueues.install()?.command("python");
+    command.current_dir(here()).env("PYTHONDONTWRITEBYTECODE", "1").env("PYTHONWARNINGS", "ignore");
+    Ok(command)
+}
+
+/// `clients.py`, which publishes and holds jobs through a queue's own client library.
+pub struct Client(Process);
+
+impl Client {
+    pub fn start(library: &str, url: &str, queue: &str) -> Result<Self> {
+        let mut command = python()?;
+        command.args(["clients.py", library, url, queue]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut client = Self(Process::spawn_as_is(&mut command)?);
+        client.order("send", 0)?;
+        Ok(client)
+    }
+
+    pub fn order(&mut self, verb: &str, jobs: u64) -> Result<()> {
+        let (child, mut answer) = (self.0.child(), String::new());
+        writeln!(child.stdin.as_mut().context("no input")?, "{verb} {jobs}")?;
+        BufReader::new(child.stdout.as_mut().context("no output")?).read_line(&mut answer)?;
+        ensure!(answer == "done\n", "the client could not {verb}: {answer:?}");
+        Ok(())
+    }
+}
+
+/// Writes ca.pem, and server.pem with server.key for 127.0.0.1.
+pub fn issue_certificate(folder: &Scratch) -> Result<()> {
+    for particulars in [
+        "-subj /CN=ca -keyout ca.key -out ca.pem",
+        "-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
+    ] {
+        let mut openssl = Tool::Kubernetes.install()?.command("openssl");
+        openssl.current_dir(folder.path()).args(["req", "-x509", "-newkey", "rsa:2048", "-nodes"]);
+        openssl.args(particulars.split_whitespace()).read()?;
+    }
+    Ok(())
+}
