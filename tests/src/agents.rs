@@ -14,11 +14,12 @@ use axum::extract::{Path as UrlPath, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, put};
 use headcount_agent::CancellationToken;
+use headcount_aws::Aws;
 use headcount_testbed::{Moto, Process, SafeEnv, Scratch, binary};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::aws::{Account, REGION};
+use crate::aws::{REGION, sdk_config};
 
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 const TOKEN: &str = "loopback-token";
@@ -134,12 +135,15 @@ impl AgentFleet {
     /// Make `endpoint` a [`Proxy`](crate::aws::Proxy): without one, moto's conditional writes are not atomic.
     pub fn start(endpoint: &str, group: &str, arguments: &[&str]) -> Result<Self> {
         binary("headcount-agent")?;
-        let (account, machines) = (Account::at(endpoint)?, Arc::<Mutex<BTreeMap<String, Machine>>>::default());
+        let (aws, machines) = (Aws::new(sdk_config(endpoint)), Arc::<Mutex<BTreeMap<String, Machine>>>::default());
         let (endpoint, group, kept) = (endpoint.to_owned(), group.to_owned(), Arc::clone(&machines));
         let arguments: Vec<String> = arguments.iter().map(ToString::to_string).collect();
         let watch = async move {
             loop {
-                if let Ok(instances) = account.instance_ids(&group).await {
+                let request = aws.autoscaling_client().describe_auto_scaling_groups().auto_scaling_group_names(&group);
+                if let Ok(reply) = request.send().await {
+                    let listed = reply.auto_scaling_groups().iter().flat_map(|group| group.instances());
+                    let instances: Vec<String> = listed.filter_map(|instance| instance.instance_id.clone()).collect();
                     let mut machines = lock(&kept);
                     machines.retain(|id, _| instances.contains(id));
                     for id in instances {

@@ -254,9 +254,11 @@ async fn forward(
     call: &Call,
 ) -> Result<(StatusCode, HeaderMap, Bytes)> {
     // moto's threads share its state without locks, so a conditional write is atomic only if calls take turns.
-    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    // Each upstream has its own turns, so one proxy may stand before another.
+    static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
+    let turns = Arc::clone(lock(&TURNS).entry(shared.upstream.clone()).or_default());
     let long_polls = call.action == "ReceiveMessage";
-    let _turn = if long_polls { None } else { Some(TURN.lock().await) };
+    let _turn = if long_polls { None } else { Some(turns.lock().await) };
     let request = shared.client.request(method, format!("{}{uri}", shared.upstream));
     let reply = request.headers(end_to_end(headers)).body(call.body.clone()).send().await?;
     Ok((reply.status(), end_to_end(reply.headers().clone()), reply.bytes().await?))
