@@ -10,7 +10,8 @@ use crate::profiles::grants;
 use crate::release::{self, Target};
 use crate::rules::{self, Demand};
 use crate::situation::Situation;
-use crate::{Action, Limit, Memory, Observation, Plan, Reason, Summary, adoption, age, alarm_feed};
+use crate::time::since;
+use crate::{Action, Memory, Observation, Plan, Reason, Summary, Victims, adoption, age, alarm_feed, sizing};
 
 /// Decides what to do with one pool. It does no I/O, reads no clock and cannot fail: what is unknown is a reason to hold.
 ///
@@ -68,12 +69,18 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
     };
     count_workers(&situation, &mut plan.summary);
 
-    match reason_to_leave_alone(&situation) {
+    let hands_off = reason_to_leave_alone(&situation);
+    let is_ours = !matches!(hands_off, Some(Reason::OtherOwner { .. }));
+    match hands_off {
         Some(reason) => {
             plan.reasons.push(reason);
             plan.memory.expected_size = None;
         }
         None => steer(&situation, &mut plan),
+    }
+    // Grants change nothing in the fleet, and without them a pause would stop the jobs too.
+    if agents && is_ours {
+        grants::plan(&situation, &mut plan.actions);
     }
     plan
 }
@@ -81,7 +88,7 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
 fn count_workers(situation: &Situation, summary: &mut Summary) {
     let Situation { census, fleet, limits, load, .. } = situation;
     // A fleet that cannot list its workers is taken at its word.
-    let unlisted = if fleet.workers.is_empty() && fleet.victims == crate::Victims::Any { fleet.desired } else { 0 };
+    let unlisted = if fleet.workers.is_empty() && fleet.victims == Victims::Any { fleet.desired } else { 0 };
     (summary.min, summary.max, summary.desired) = (limits.min, limits.max, Some(fleet.desired));
     (summary.workers, summary.booting, summary.draining) =
         (Some(census.live + unlisted), census.booting, census.draining);
@@ -113,8 +120,8 @@ fn steer(situation: &Situation, plan: &mut Plan) {
         true => Demand::keeping(situation.capacity()),
         false => rules::demand(situation, &mut plan.memory, &mut plan.reasons),
     };
-    let (grow_to, keep) = bound(situation, &demand, plan);
-    let size = grown_size(situation, grow_to, keep, plan);
+    let (grow_to, keep) = sizing::bound(situation, &demand, plan);
+    let size = sizing::grown_size(situation, grow_to, keep, plan);
     if size > fleet.desired {
         plan.actions.push(Action::Resize { from: fleet.desired, to: size, if_quiet: false });
     }
@@ -124,75 +131,6 @@ fn steer(situation: &Situation, plan: &mut Plan) {
     let left = release::plan(situation, Target { size, keep, most_released: demand.most_released }, plan);
     plan.memory.expected_size = Some(left);
     plan.summary.service = demand.service;
-    if situation.agents {
-        grants::plan(situation, &mut plan.actions);
-    }
-}
-
-/// Applies what holds under every rule, and then the limits. Returns the capacity to reach, and that to keep.
-fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> (u32, u32) {
-    let Situation { pool, fleet, load, limits, .. } = situation;
-    let capacity = situation.capacity();
-    let (mut grow_to, mut keep) = (demand.grow_to, demand.keep.max(demand.grow_to));
-    if load.waiting > 0 && grow_to == 0 {
-        (grow_to, keep) = (1, keep.max(1));
-        plan.reasons.extend((capacity == 0).then_some(Reason::FirstWorker { waiting: load.waiting }));
-    }
-    if pool.rounds_to_zones() && fleet.zones > 1 && grow_to > 0 {
-        let to = grow_to.checked_next_multiple_of(fleet.zones).unwrap_or(u32::MAX);
-        keep = keep.max(to);
-        if grow_to > capacity && to > grow_to {
-            grow_to = to;
-            plan.reasons.push(Reason::RoundedToZones { zones: fleet.zones, to });
-        }
-    }
-    if let Some(usable) = load.usable.filter(|_| pool.has_agents()) {
-        plan.reasons.extend((grow_to > usable).then_some(Reason::Capped {
-            asked: grow_to,
-            to: usable,
-            by: Limit::Profile,
-        }));
-        (grow_to, keep) = (grow_to.min(usable), keep.min(usable));
-    }
-    let (running, for_running) = (situation.running(), workers_for(situation.running(), load.slots));
-    let mut asked = grow_to.max(keep.min(capacity));
-    if for_running.min(capacity) > asked {
-        asked = for_running.min(capacity);
-        plan.reasons.push(Reason::RunningJobs { running, need: asked });
-    }
-    plan.reasons.extend(limits.explain(asked));
-    plan.summary.asked = Some(asked);
-    plan.summary.wanted = Some(limits.clamp(asked));
-    plan.summary.at_max =
-        load.waiting > 0 && asked > limits.max && !matches!(limits.max_by, Limit::Profile | Limit::Pause);
-
-    let protected_jobs = if limits.is_binding_on_jobs() { 0 } else { for_running };
-    (limits.clamp(grow_to), limits.clamp(keep.max(for_running)).max(protected_jobs))
-}
-
-/// The desired size after this tick's growth, if any.
-fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &mut Plan) -> u32 {
-    let Situation { fleet, census, limits, load, .. } = situation;
-    let outsiders = &mut plan.memory.outsiders;
-    *outsiders = load.probing.then(|| outsiders.unwrap_or(census.outsiders).min(census.outsiders));
-    // Stand-ins may ail too, as with a broken image, so they at most double the fleet.
-    let extra = census.ailing().min(grow_to) + if grow_to > 0 { outsiders.unwrap_or(census.outsiders) } else { 0 };
-    let mut size = grow_to + extra;
-    if release::holds_excess(situation) && census.unsettled == 0 {
-        // Somebody lowered the size, and protection kept the workers. Take back those that are needed.
-        size = size.max(keep.min(census.live));
-    }
-    size = size.min(limits.max);
-    let room = limits.max.saturating_sub(situation.observation.alarm_pending).max(fleet.desired);
-    if size > room {
-        plan.reasons.push(Reason::Capped { asked: size, to: room, by: Limit::StepPolicy });
-        size = room;
-    }
-    if let Some(share) = situation.observation.share.filter(|share| size > share.available.max(fleet.desired)) {
-        plan.reasons.push(Reason::Capped { asked: size, to: share.available, by: Limit::Budget });
-        size = share.available;
-    }
-    size.max(fleet.desired)
 }
 
 fn notice_outside_change(situation: &Situation, plan: &mut Plan) {
@@ -201,7 +139,7 @@ fn notice_outside_change(situation: &Situation, plan: &mut Plan) {
         return;
     };
     let policy_was_due = matches!(situation.pool.rule, Rule::Steps(_))
-        || situation.last_tick.is_some_and(|at| crate::time::since(at, situation.now) > alarm_feed::STALE_AFTER);
+        || situation.last_tick.is_some_and(|at| since(at, situation.now) > alarm_feed::STALE_AFTER);
     let by_policy = to > from && policy_was_due && alarm_feed::alarms_grow(situation.observation, situation.now);
     plan.reasons.push(if by_policy { Reason::GrownByPolicy { from, to } } else { Reason::ChangedOutside { from, to } });
 }

@@ -26,6 +26,7 @@ mod reason;
 mod release;
 pub mod rules;
 mod situation;
+mod sizing;
 pub mod tally;
 pub mod time;
 

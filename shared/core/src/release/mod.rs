@@ -1,8 +1,10 @@
 //! Which workers go, and when.
 
+mod candidate;
 mod evidence;
 mod leaving;
 mod named;
+mod picker;
 mod window;
 
 use std::collections::BTreeMap;
@@ -124,31 +126,37 @@ pub(crate) fn plan(situation: &Situation, target: Target, plan: &mut Plan) -> u3
         (obstacle, draining) = (outcome.obstacle.or(obstacle), outcome.draining);
     }
 
-    let memory = &mut plan.memory.release;
     if room.size < target.size {
-        memory.shrunk_at = Some(*now);
+        plan.memory.release.shrunk_at = Some(*now);
     }
-    let held_by_workers =
-        if pool.workers == WorkerMode::SelfProtecting { census.live.saturating_sub(room.size) } else { 0 };
-    let excess = if by_name && holds_excess(situation) { census.live.saturating_sub(target.size) } else { 0 };
-    let surplus = match situation.is_complete() {
-        true => {
-            (census.capacity(room.size).saturating_sub(room.keep) + excess + held_by_workers).saturating_sub(draining)
-        }
-        false => 0,
-    };
-    if let Some(because) = (held_by_workers > 0).then_some(Obstacle::SelfProtected).or(obstacle).filter(|_| surplus > 0)
-    {
-        plan.reasons.push(Reason::Kept { surplus, because });
+    plan.summary.stuck_surplus = census.silent;
+    if situation.is_complete() {
+        // Workers beyond the desired size are surplus too, while their protection keeps them.
+        let self_protecting = pool.workers == WorkerMode::SelfProtecting;
+        let excess = match self_protecting {
+            true => census.live.saturating_sub(room.size),
+            false => census.live.saturating_sub(target.size) * u32::from(holds_excess(situation)),
+        };
+        let surplus = (census.capacity(room.size).saturating_sub(room.keep) + excess).saturating_sub(draining);
+        let obstacle = if self_protecting && excess > 0 { Some(Obstacle::SelfProtected) } else { obstacle };
+        report_surplus(situation, surplus, obstacle, plan);
+    }
+    room.size
+}
+
+fn report_surplus(situation: &Situation, surplus: u32, obstacle: Option<Obstacle>, plan: &mut Plan) {
+    let (Situation { pool, fleet, now, .. }, memory) = (situation, &plan.memory.release);
+    if surplus == 0 {
+        return;
     }
     plan.summary.surplus = surplus;
-    let stuck = surplus > 0
-        && memory.surplus_since.max(memory.shrunk_at.filter(|_| memory.surplus_since.is_some())).is_some_and(|from| {
-            let by_hour = fleet.workers.iter().any(|worker| window::of(pool, worker).is_some());
-            since(from, *now) > 2 * if by_hour { HOUR } else { pool.idle_time.0 + QUIET_TIME }
-        });
-    plan.summary.stuck_surplus = if stuck { surplus } else { 0 } + census.silent;
-    room.size
+    plan.reasons.extend(obstacle.map(|because| Reason::Kept { surplus, because }));
+    let Some(began) = memory.surplus_since else { return };
+    let by_hour = fleet.workers.iter().any(|worker| window::of(pool, worker).is_some());
+    let one_chance = if by_hour { HOUR } else { pool.idle_time.0 + QUIET_TIME };
+    if since(memory.shrunk_at.map_or(began, |shrunk| shrunk.max(began)), *now) > 2 * one_chance {
+        plan.summary.stuck_surplus += surplus;
+    }
 }
 
 fn measure(situation: &Situation, target: Target, memory: &mut ReleaseMemory) -> Room {

@@ -49,6 +49,14 @@ fn returning_demand_cancels_a_drain_and_buys_nothing() {
 }
 
 #[test]
+fn a_drained_worker_is_not_released_while_jobs_wait_for_it() {
+    let mut world = world("", 2, &["w1"]);
+    world.tick();
+    world.confirm().jobs(3, 1).after(10).tick();
+    assert_eq!((world.worker("w2").agent.drain, world.desired()), (None, 2));
+}
+
+#[test]
 fn a_drain_moves_from_a_worker_that_took_a_job_to_one_that_is_idle() {
     let mut world = world("", 2, &[]);
     world.tick();

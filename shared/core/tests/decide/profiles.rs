@@ -80,6 +80,15 @@ fn a_grant_ends_with_its_period_even_if_the_scaler_is_dead() {
     assert_eq!(allowed(world.after(1), "w1", "jobs"), (0, 0));
 }
 
+#[test]
+fn a_pause_does_not_keep_a_period_from_opening() {
+    let profile = "[profiles.a]\nperiods = [{ start = '13:00', end = '14:00' }]";
+    let mut world = World::new(&format!("{ONE_QUEUE}\nworkers = 'agent'\n{profile}"), 1);
+    world.seen.pause = Some(Pause::default());
+    world.jobs(900, 0).run(3600, 60);
+    assert_eq!((allowed(&mut world, "w1", "jobs").0, world.desired()), (1, 1));
+}
+
 fn grouped(group: &str, workers: u32) -> World {
     let profile = format!("[profiles.a]\nnode_group = 'g'\nperiods = [{{ {ALWAYS} }}]\n[node_groups.g]\n{group}");
     World::new(&format!("{ONE_QUEUE}\nworkers = 'agent'\n{profile}"), workers)

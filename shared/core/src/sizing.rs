@@ -1,0 +1,77 @@
+//! From what a rule asks for to a desired size: the floors that hold under every rule, the limits, and stand-ins.
+
+use crate::config::Rule;
+use crate::load::workers_for;
+use crate::rules::Demand;
+use crate::situation::Situation;
+use crate::{Limit, Plan, Reason, release};
+
+/// Applies what holds under every rule, and then the limits. Returns the capacity to reach, and that to keep.
+pub(crate) fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> (u32, u32) {
+    let Situation { pool, fleet, load, limits, .. } = situation;
+    let capacity = situation.capacity();
+    let (mut grow_to, mut keep) = (demand.grow_to, demand.keep.max(demand.grow_to));
+    if load.waiting > 0 && grow_to == 0 {
+        (grow_to, keep) = (1, keep.max(1));
+        plan.reasons.extend((capacity == 0).then_some(Reason::FirstWorker { waiting: load.waiting }));
+    }
+    if pool.rounds_to_zones() && fleet.zones > 1 && grow_to > 0 {
+        let to = grow_to.checked_next_multiple_of(fleet.zones).unwrap_or(u32::MAX);
+        keep = keep.max(to);
+        if grow_to > capacity && to > grow_to {
+            grow_to = to;
+            plan.reasons.push(Reason::RoundedToZones { zones: fleet.zones, to });
+        }
+    }
+    if pool.has_agents() && load.waiting > 0 && !matches!(pool.rule, Rule::WaitTarget(_)) {
+        // A worker that is idle only because it was asked to drain must not go while there are jobs for it.
+        keep = keep.max(workers_for(situation.running().saturating_add(load.waiting), load.slots).min(capacity));
+    }
+    if let Some(usable) = load.usable.filter(|_| pool.has_agents()) {
+        plan.reasons.extend((grow_to > usable).then_some(Reason::Capped {
+            asked: grow_to,
+            to: usable,
+            by: Limit::Profile,
+        }));
+        (grow_to, keep) = (grow_to.min(usable), keep.min(usable));
+    }
+    let (running, for_running) = (situation.running(), workers_for(situation.running(), load.slots));
+    let mut asked = grow_to.max(keep.min(capacity));
+    if for_running.min(capacity) > asked {
+        asked = for_running.min(capacity);
+        plan.reasons.push(Reason::RunningJobs { running, need: asked });
+    }
+    plan.reasons.extend(limits.explain(asked));
+    plan.summary.asked = Some(asked);
+    plan.summary.wanted = Some(limits.clamp(asked));
+    plan.summary.at_max =
+        load.waiting > 0 && asked > limits.max && !matches!(limits.max_by, Limit::Profile | Limit::Pause);
+
+    let protected_jobs = if limits.is_binding_on_jobs() { 0 } else { for_running };
+    (limits.clamp(grow_to), limits.clamp(keep.max(for_running)).max(protected_jobs))
+}
+
+/// The desired size after this tick's growth, if any.
+pub(crate) fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &mut Plan) -> u32 {
+    let Situation { fleet, census, limits, load, .. } = situation;
+    let outsiders = &mut plan.memory.outsiders;
+    *outsiders = load.probing.then(|| outsiders.unwrap_or(census.outsiders).min(census.outsiders));
+    // Stand-ins may ail too, as with a broken image, so they at most double the fleet.
+    let extra = census.ailing().min(grow_to) + if grow_to > 0 { outsiders.unwrap_or(census.outsiders) } else { 0 };
+    let mut size = grow_to + extra;
+    if release::holds_excess(situation) && census.unsettled == 0 {
+        // Somebody lowered the size, and protection kept the workers. Take back those that are needed.
+        size = size.max(keep.min(census.live));
+    }
+    size = size.min(limits.max);
+    let room = limits.max.saturating_sub(situation.observation.alarm_pending).max(fleet.desired);
+    if size > room {
+        plan.reasons.push(Reason::Capped { asked: size, to: room, by: Limit::StepPolicy });
+        size = room;
+    }
+    if let Some(share) = situation.observation.share.filter(|share| size > share.available.max(fleet.desired)) {
+        plan.reasons.push(Reason::Capped { asked: size, to: share.available, by: Limit::Budget });
+        size = share.available;
+    }
+    size.max(fleet.desired)
+}
