@@ -9,7 +9,7 @@ Metadata:
         Parameters: [Queue, Group, TargetWait, Workers, Min, Max, Slots]
       - Label: {default: The rule}
         Parameters: [Rule, ItemsPerInstance, MaxAge, Algorithm, ResizeBy, CalmTime, Sample, Regexp, Steps, Cooldown,
-                     Ratios, Length, JobTime]
+                     Ratios, Length, JobTime, SpareCap]
       - Label: {default: Launching and releasing}
         Parameters: [Release, IdleTime, BootTime, BootDeadline, RoundToZones, UnreadableFloor, Schedule]
       - Label: {default: Watching}
@@ -140,6 +140,14 @@ Parameters:
     Description: For wait-target. A first guess of the mean job time, until it has been measured.
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
     ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+  SpareCap:
+    Type: String
+    Default: ""
+    Description: >-
+      For wait-target. The most time that spare workers may stand idle, as a multiple of the time that jobs run
+      (default 5).
+    AllowedPattern: '^([0-9]*[.]?[0-9]+)?$'
+    ConstraintDescription: must be a number such as 2.5
 
   Release:
     Type: String
@@ -427,6 +435,7 @@ Resources:
         Ratios: !Ref Ratios
         Length: !Ref Length
         JobTime: !Ref JobTime
+        SpareCap: !Ref SpareCap
         Release: !Ref Release
         IdleTime: !Ref IdleTime
         BootTime: !Ref BootTime
@@ -888,7 +897,7 @@ Resources:
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
       Statistic: Maximum
       Period: 60
-      EvaluationPeriods: 1
+      EvaluationPeriods: 2
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1
       TreatMissingData: notBreaching

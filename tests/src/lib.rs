@@ -4,3 +4,4 @@ pub mod agents;
 pub mod aws;
 pub mod contract;
 pub mod fakes;
+pub mod lambda;

@@ -1,16 +1,13 @@
 //! The configuration in force: replacing it, and handing back the fleets that it no longer steers.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use headcount_core::config::{Config, FleetConfig, Pool};
-use headcount_core::time::since;
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::{Clock, Connected, timed};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use toml::{Table, Value};
+use toml::Table;
 
 use crate::source::ConfigFile;
 use crate::stack::POOLS_AT_ONCE;
@@ -18,7 +15,7 @@ use crate::{Stack, admission};
 
 /// A run that began under the old configuration may take a fleet back until it ends, so a fleet is handed back again
 /// after this long.
-const LONGEST_RUN: Duration = Duration::from_secs(58);
+const LONGEST_RUN_S: i64 = 58;
 
 #[derive(Debug, Clone)]
 pub(crate) struct InForce {
@@ -34,12 +31,13 @@ struct Notes {
     leaving: Vec<Leaving>,
 }
 
+/// Just what leaving needs, so that deleting a large stack does not outgrow the item.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Leaving {
+    pool: String,
     fleet: String,
-    since: Timestamp,
-    /// A configuration of that pool alone.
-    toml: String,
+    since: i64,
+    settings: Table,
 }
 
 impl InForce {
@@ -73,8 +71,13 @@ impl InForce {
         notes.leaving.retain(|leaving| !kept.contains(&leaving.fleet));
         let written: Table = self.toml.as_deref().unwrap_or_default().parse().map_err(Failure::refused)?;
         for pool in steered(&old).filter(|pool| !kept.contains(&pool.fleet.identity())) {
-            let (fleet, toml) = (pool.fleet.identity(), on_its_own(&pool.name, &written));
-            notes.leaving.push(Leaving { fleet, since: stack.clock.now(), toml });
+            let setting = |key: &str| Some((key.to_owned(), written["pools"][&pool.name].get(key)?.clone()));
+            notes.leaving.push(Leaving {
+                pool: pool.name.clone(),
+                fleet: pool.fleet.identity(),
+                since: stack.clock.now().as_second(),
+                settings: ["fleet", "workers"].into_iter().filter_map(setting).collect(),
+            });
         }
         self.store(stack, toml, notes).await?;
         tracing::info!(pools = new.map_or(0, |new| new.pools.len()), "a new configuration is in force");
@@ -84,14 +87,14 @@ impl InForce {
     /// Undoes what was set on the fleets that are no longer steered. It must be repeated after an error.
     pub async fn hand_back(&mut self, stack: &Stack) -> Result<(), Failure> {
         let Some(notes) = self.notes.clone() else { return Ok(()) };
-        let now = stack.clock.now();
-        let leaves = stream::iter(notes.leaving.clone()).map(async |leaving| leave(stack, &leaving).await);
+        let now = stack.clock.now().as_second();
+        let leaves = stream::iter(notes.leaving.clone()).map(|leaving| leave(stack, leaving));
         let results: Vec<Result<(), Failure>> = leaves.buffered(POOLS_AT_ONCE).collect().await;
         let unfinished = notes
             .leaving
             .iter()
             .zip(&results)
-            .filter(|(leaving, result)| result.is_err() || since(leaving.since, now) < LONGEST_RUN);
+            .filter(|(leaving, result)| result.is_err() || now - leaving.since < LONGEST_RUN_S);
         let leaving: Vec<Leaving> = unfinished.map(|(leaving, _)| leaving.clone()).collect();
         if leaving != notes.leaving {
             self.store(stack, self.toml.clone(), Notes { leaving, ..notes }).await?;
@@ -113,18 +116,12 @@ fn steered(config: &Option<Config>) -> impl Iterator<Item = &Pool> {
     config.iter().flat_map(|config| config.pools.values()).filter(|pool| !pool.dry_run)
 }
 
-/// Just what leaving needs. A pool must name a queue, but none is read.
-fn on_its_own(name: &str, config: &Table) -> String {
-    let mut pool = toml::toml! { queues = [{ kind = "sqs", url = "unused" }] };
-    for key in ["fleet", "workers"] {
-        pool.extend(config["pools"][name].get(key).map(|value| (key.to_owned(), value.clone())));
-    }
-    let pools = Value::Table(Table::from_iter([(name.to_owned(), pool.into())]));
-    Table::from_iter([("state".to_owned(), config["state"].clone()), ("pools".to_owned(), pools)]).to_string()
-}
-
-async fn leave(stack: &Stack, Leaving { fleet, toml, .. }: &Leaving) -> Result<(), Failure> {
-    let config = Config::parse(toml).map_err(Failure::refused)?;
+async fn leave(stack: &Stack, Leaving { pool, fleet, settings, .. }: Leaving) -> Result<(), Failure> {
+    // A pool must name a queue, but none is read.
+    let settings = settings.into_iter().chain(toml::toml! { queues = [{ kind = "sqs", url = "unused" }] });
+    let pools = Table::from_iter([(pool, Table::from_iter(settings).into())]);
+    let state = format!("dynamodb://{}", stack.table);
+    let config = Config::from_table(toml::toml! { state = state pools = pools }).map_err(Failure::refused)?;
     let left = async {
         let engine = stack.connect(&config).await?;
         for connected in engine.pools() {

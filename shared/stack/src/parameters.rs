@@ -35,7 +35,7 @@ const POOL_SETTINGS: [Setting; 13] = [
     ("AuditQueue", "audit_queue", Form::Text),
 ];
 
-const RULE_SETTINGS: [(&str, Setting); 13] = [
+const RULE_SETTINGS: [(&str, Setting); 14] = [
     ("queue-size", ("ItemsPerInstance", "items_per_instance", Form::Toml)),
     ("item-age", ("MaxAge", "max_age", Form::Text)),
     ("item-age", ("Algorithm", "algorithm", Form::Text)),
@@ -49,6 +49,7 @@ const RULE_SETTINGS: [(&str, Setting); 13] = [
     ("add-remove", ("Length", "length", Form::Toml)),
     ("wait-target", ("TargetWait", "wait", Form::Text)),
     ("wait-target", ("JobTime", "job_time", Form::Text)),
+    ("wait-target", ("SpareCap", "spare_cap", Form::Toml)),
 ];
 
 const ONE_POOL_ONLY: [&str; 4] = ["Queue", "Group", "Rule", "PoolName"];

@@ -56,7 +56,7 @@ pub async fn run(stack: &Stack, Invocation { event, deadline }: Invocation) -> R
     }
     let mut broken = false;
     for failure in [followed.err(), handed_back.ok().and_then(Result::err)].into_iter().flatten() {
-        tracing::error!("{}; the last good configuration stays in force", printable(&failure.message));
+        tracing::error!("{}", printable(&failure.message));
         broken |= failure.kind != FailureKind::Throttled;
     }
     if in_force.file().is_some() {
@@ -70,7 +70,8 @@ pub async fn run(stack: &Stack, Invocation { event, deadline }: Invocation) -> R
 
 async fn follow_file(stack: &Stack, in_force: &mut InForce) -> Result<(), Failure> {
     let Some(file) = in_force.file().cloned() else { return Ok(()) };
-    in_force.replace(stack, Some(file.read(stack).await?), Some(file)).await
+    let followed = async { in_force.replace(stack, Some(file.read(stack).await?), Some(file)).await }.await;
+    followed.map_err(|failure| Failure::new(failure.kind, format!("the last good configuration stays: {failure}")))
 }
 
 struct Run<'a> {

@@ -14,6 +14,8 @@ use crate::source::Source;
 use crate::{Stack, publisher};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(2);
+/// Tagging is rate limited, so the rest of a large file's groups are left to their first tick.
+const MOST_TAGGED: usize = 50;
 
 pub(super) async fn install(stack: &Stack, source: &Source, end: Instant) -> Result<Attributes, Failure> {
     let toml = persist(end, async || {
@@ -26,7 +28,8 @@ pub(super) async fn install(stack: &Stack, source: &Source, end: Instant) -> Res
     })
     .await?;
     let engine = stack.engine(&toml).await?;
-    for connected in engine.pools().filter(|it| !it.pool.dry_run && matches!(it.pool.fleet, FleetConfig::Asg(_))) {
+    let groups = engine.pools().filter(|it| !it.pool.dry_run && matches!(it.pool.fleet, FleetConfig::Asg(_)));
+    for connected in groups.take(MOST_TAGGED) {
         let tag = Control::Owner(Some(stack.id.clone()));
         persist(end, async || timed(connected.fleet.configure(&tag)).await).await?;
     }
