@@ -141,8 +141,9 @@ impl Fleet for RemoteGroup {
             if (to > limits.max.max(from) || too_few) && !operated {
                 cloud.violation(format!("we resized {pool} from {from} to {to}, out of its bounds"));
             }
+            let launches = to > from.max(cloud.group(pool).live());
             let total: u32 = cloud.groups.values().map(|group| group.desired).sum();
-            if limits.budget.as_ref().is_some_and(|budget| to > from && total > config.budgets[budget].max) && !operated
+            if limits.budget.as_ref().is_some_and(|budget| launches && total > config.budgets[budget].max) && !operated
             {
                 cloud.violation(format!("we grew {pool} to {to}, which takes the budget to {total}"));
             }

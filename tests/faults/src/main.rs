@@ -1,14 +1,24 @@
-//! Runs many seeds, 10,000 unless a number is given, and prints what they held.
+//! Runs many seeds, 10,000 unless a number is given, and prints what they found. `--seed N` tells one's story.
 
 use std::process::ExitCode;
 
-use headcount_faults::{Handshake, run_all};
+use headcount_faults::{Handshake, run, run_all};
 
 fn main() -> ExitCode {
-    let Ok(seeds) = std::env::args().nth(1).map_or(Ok(10_000), |text| text.parse()) else {
-        eprintln!("give the number of seeds, or nothing for 10,000");
-        return ExitCode::from(2);
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let held = match (&args[..], args.last().map(|number| number.parse())) {
+        ([], _) => survey(10_000),
+        ([_], Some(Ok(seeds))) => survey(seeds),
+        ([flag, _], Some(Ok(seed))) if flag == "--seed" => run(seed, Handshake::On, true).violations.is_empty(),
+        _ => {
+            eprintln!("usage: bench-faults [SEEDS | --seed SEED]");
+            return ExitCode::from(2);
+        }
     };
+    if held { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn survey(seeds: u64) -> bool {
     let found = run_all(0..seeds, Handshake::On);
     found.events.iter().for_each(|(event, count)| println!("{count:>10}  {event}"));
     found.violations.iter().for_each(|violation| println!("{violation}"));
@@ -18,5 +28,5 @@ fn main() -> ExitCode {
     let racing = run_all(0..control, Handshake::Off).violations;
     let racing = racing.iter().filter(|violation| violation.contains("busy worker")).count();
     println!("with the handshake off, {racing} of {control} seeds end a busy worker");
-    if found.violations.is_empty() && racing > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    found.violations.is_empty() && racing > 0
 }

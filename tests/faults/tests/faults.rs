@@ -1,12 +1,9 @@
-//! `SEED=17 cargo test --workspace --test faults -- --nocapture no_seed` replays one seed and tells its story.
+//! `target/debug/bench-faults --seed 17` replays a seed that fails here, and tells its story.
 
 use headcount_faults::{Handshake, run, run_all};
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    if let Ok(seed) = std::env::var("SEED") {
-        return assert_eq!(run(seed.parse().unwrap(), Handshake::On, true).violations, [""; 0]);
-    }
     let found = run_all(0..200, Handshake::On);
     assert!(found.violations.is_empty(), "{}", found.violations.join("\n"));
     for event in
