@@ -31,8 +31,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Explanation<'a> {
     pool: &'a str,
-    what: String,
-    why: String,
+    action: String,
+    reason: String,
     decision: &'a Decision,
     /// Newest first.
     earlier: &'a [Decision],
@@ -65,8 +65,8 @@ impl Args {
         earlier.reverse();
         earlier.truncate(EARLIER_SHOWN);
 
-        let (what, why) = (decision.what(), decision.why());
-        let explanation = Explanation { pool: &pool.name, what, why, decision: &decision, earlier: &earlier };
+        let (action, reason) = (decision.what(), decision.why());
+        let explanation = Explanation { pool: &pool.name, action, reason, decision: &decision, earlier: &earlier };
         output::result(globals.json, &explanation, || explanation.text(now))?;
         if self.at.is_none() && !status::is_fresh(&decision, pool, now) {
             output::remark(format_args!("note: that is the last decision; {}", subject.is_it_running()));

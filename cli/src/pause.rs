@@ -118,7 +118,12 @@ async fn write(engine: &Engine, connected: &Connected, pause: Option<Pause>) -> 
     }
     // A tick that began before the order has not seen it, and could undo what the operator does next.
     let tick = book.lease_holder(now).await?;
+    let mut polls = 0;
     while pause.is_some() && tick.is_some() && book.lease_holder(Timestamp::now()).await? == tick {
+        polls += 1;
+        if polls == 10 {
+            output::remark(format_args!("{}: waiting for the tick in progress to end", connected.pool.name));
+        }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     let ticking = before.state.last.is_some_and(|last| status::is_fresh(&last, &connected.pool, now));
@@ -126,6 +131,11 @@ async fn write(engine: &Engine, connected: &Connected, pause: Option<Pause>) -> 
 }
 
 pub fn describe(pause: Pause) -> String {
-    let size = pause.size.map_or(String::new(), |size| format!(" at {}", Workers(size)));
-    format!("paused{size} until {}", pause.until.map_or("`headcount resume`".to_owned(), output::utc))
+    format!("paused {}", terms(pause))
+}
+
+/// As in "at 3 workers until `headcount resume`".
+pub fn terms(pause: Pause) -> String {
+    let size = pause.size.map_or(String::new(), |size| format!("at {} ", Workers(size)));
+    format!("{size}until {}", pause.until.map_or("`headcount resume`".to_owned(), output::utc))
 }

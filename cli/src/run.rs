@@ -5,8 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use headcount_core::config::Config;
-use headcount_engine::PoolReport;
+use headcount_engine::{Decision, PoolReport};
 use headcount_runtime::{Connector, Daemon};
+use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config_file::ConfigFile;
@@ -27,6 +28,22 @@ pub struct Args {
     listen: Option<SocketAddr>,
 }
 
+/// A pool's part of `run --once --json`: the report, and its decision in words.
+#[derive(Serialize)]
+struct Tick<'a> {
+    #[serde(flatten)]
+    report: &'a PoolReport,
+    action: Option<String>,
+    reason: Option<String>,
+}
+
+impl<'a> From<&'a PoolReport> for Tick<'a> {
+    fn from(report: &'a PoolReport) -> Self {
+        let decision = report.decision.as_ref();
+        Self { report, action: decision.map(Decision::what), reason: decision.map(Decision::why) }
+    }
+}
+
 impl Args {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
         let file = ConfigFile::enter(globals)?;
@@ -35,7 +52,8 @@ impl Args {
             return self.serve(connector, &file).await;
         }
         let reports = connector.engine(&self.read(&file)?).await?.tick().await;
-        output::result(globals.json, &reports, || reports.iter().map(|report| format!("{report}\n")).collect())?;
+        let ticks: Vec<Tick> = reports.iter().map(Tick::from).collect();
+        output::result(globals.json, &ticks, || reports.iter().map(|report| format!("{report}\n")).collect())?;
         Ok(exit_code(!reports.iter().any(PoolReport::failed)))
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::{join_all, join3};
 use headcount_aws::Aws;
 use headcount_core::config::{FleetConfig, Pool, QueueSource, Rule, StateLocation, sqs_queue_name};
-use headcount_core::time::{Friendly, HOUR, since};
+use headcount_core::time::{Friendly, since};
 use headcount_core::{FleetReading, Observation, Worker, WorkerState, Workers};
 use headcount_engine::{Advice, Connected, Engine, Peek, PoolState};
 use jiff::Timestamp;
@@ -17,6 +17,9 @@ use crate::pause;
 use crate::record::Totals;
 use crate::subject::{Subject, each_pool};
 
+/// A day, in periods that are short because one in which a queue woke is averaged as if it had been awake throughout.
+const PERIOD: Duration = Duration::from_secs(300);
+const PERIODS: u32 = 288;
 /// Jobs vary around their mean, so a mean of this share of the visibility timeout puts many past it.
 const CLOSE_TO_TIMEOUT: f64 = 0.75;
 /// Up to this many receives for each delete, jobs are not being delivered again.
@@ -155,15 +158,15 @@ fn costly_target(pool: &Pool, state: &PoolState) -> Option<Advice> {
 
 /// Measures the last day's jobs from CloudWatch, or failing that takes what the wait-target rule has learned.
 async fn visibility(aws: &Aws, queue: &str, pool: &Pool, state: &PoolState, section: &mut Section) {
-    let (name, start) = (sqs_queue_name(queue), Timestamp::now() - 24 * HOUR);
-    let (facts, hours) = tokio::join!(aws.queue_facts(queue), aws.traffic(queue, start, HOUR, 24));
+    let (name, start) = (sqs_queue_name(queue), Timestamp::now() - PERIOD * PERIODS);
+    let (facts, day) = tokio::join!(aws.queue_facts(queue), aws.traffic(queue, start, PERIOD, PERIODS));
     let Ok(timeout) = facts.map(|facts| facts.visibility_timeout) else { return };
-    let totals = Totals::of(hours.as_deref().unwrap_or_default(), HOUR);
+    let totals = Totals::of(day.as_deref().unwrap_or_default(), PERIOD);
     let learned = || state.last.as_ref()?.summary.service.as_ref()?.job_time_s.filter(|_| !pool.has_agents());
     let Some(job) = totals.job_seconds().or_else(learned).and_then(|mean| Duration::try_from_secs_f64(mean).ok())
     else {
         let unchecked = |failure| format!("the visibility timeout of queue {name} is unchecked: {failure}");
-        return section.notes.extend(hours.err().map(unchecked));
+        return section.notes.extend(day.err().map(unchecked));
     };
     // Workers that renew the timeout outlast it with no repeats.
     let no_repeats = totals.received > 0.0 && totals.received <= FEW_REPEATS * totals.deleted;

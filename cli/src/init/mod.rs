@@ -75,6 +75,8 @@ impl Written<'_> {
     fn text(&self, Answers { pool, stack, workers, .. }: &Answers) -> String {
         let (config, sam_config) = (self.config.display(), self.sam_config.display());
         let checked: String = self.checked.iter().map(Section::text).collect();
+        // With agents there is nothing to try until the stack has made their table.
+        let dry_run = (workers != "agent").then_some("headcount run --once --dry-run");
         let workers = match workers.as_str() {
             "agent" => {
                 Some(format!("run headcount-agent on each, with pool {pool} and the stack's table, {stack}-state"))
@@ -87,7 +89,7 @@ impl Written<'_> {
         [
             format!("\n{checked}\nWrote {config} and {sam_config}. Next:\n"),
             field("Replay", ["headcount record --out trace.csv && headcount simulate trace.csv --compare"]),
-            field("Try", ["headcount run --once --dry-run"]),
+            field("Try", dry_run),
             field("Deploy", [format!("sam build && sam deploy, with {sam_config} beside Headcount's template.yaml")]),
             field("Watch", [format!("headcount status --stack {stack}")]),
             field("Workers", workers),

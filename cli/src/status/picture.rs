@@ -29,7 +29,7 @@ pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
     };
     [
         format!("{}  {about}  {flags}", style(pool).bold()).trim_end().to_owned() + "\n",
-        field("Paused", status.pause.map(pause::describe)),
+        field("Paused", status.pause.map(pause::terms)),
         field("Queue", status.queues.iter().map(queue)),
         field("Wait", wait_in_full(status)),
         field("Workers", [workers(status)]),

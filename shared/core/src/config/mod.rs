@@ -9,6 +9,7 @@ mod rule;
 mod validate;
 mod values;
 mod warnings;
+mod wording;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -33,6 +34,7 @@ pub const MAX_WORKERS_PER_POOL: u32 = 10_000;
 pub const MAX_SLOTS: u32 = 10_000;
 pub const MAX_PERIODS: usize = 200;
 pub const MAX_REGEXP_BYTES: usize = 1000;
+pub const MAX_SPAN_DAYS: u64 = 30;
 
 /// What is wrong with a configuration: one sentence for each problem, with the setting, the value and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +52,7 @@ impl From<String> for ConfigError {
 /// Headcount's configuration. Get one from [`Config::parse`] or [`Config::from_table`], which check it.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Headcount", description = "These settings come before the file's first table.")]
 pub struct Config {
     /// How often every pool is checked.
     #[serde(default = "Span::seconds::<10>")]
@@ -103,6 +106,7 @@ impl TryFrom<String> for StateLocation {
             Some((scheme, table)) if scheme.eq_ignore_ascii_case("dynamodb") && !table.is_empty() => {
                 Ok(Self::DynamoDb { table: table.to_owned() })
             }
+            None if text.starts_with("~/") => Err(format!("no shell reads {text:?}; write the home folder's path out")),
             None if !text.trim().is_empty() => Ok(Self::File(text.into())),
             _ => Err(format!("{text:?} is no place for state; give a file's path or \"dynamodb://TABLE\"")),
         }
@@ -116,17 +120,13 @@ impl Config {
             let limit = MAX_FILE_BYTES >> 20;
             return Err(format!("the file is larger than {limit} MiB; split the pools between several files").into());
         }
-        let config: Self = toml::from_str(text).map_err(|error| {
-            let line = error.span().map(|span| text.bytes().take(span.start).filter(|&b| b == b'\n').count() + 1);
-            let problem = describe(error);
-            line.map_or(problem.clone(), |line| format!("line {line}: {problem}"))
-        })?;
+        let config: Self = toml::from_str(text).map_err(|error| wording::describe_in(text, error))?;
         config.validated()
     }
 
     /// Checks settings that did not come from a file, such as stack parameters.
     pub fn from_table(table: toml::Table) -> Result<Self, ConfigError> {
-        table.try_into::<Self>().map_err(describe)?.validated()
+        table.try_into::<Self>().map_err(wording::describe)?.validated()
     }
 
     pub fn interval(&self) -> Duration {
@@ -137,20 +137,4 @@ impl Config {
     pub fn schema() -> serde_json::Value {
         schemars::schema_for!(Self).to_value()
     }
-}
-
-/// The setting and the problem, without the line's text, which could hold a password typed in by mistake.
-fn describe(mut error: toml::de::Error) -> String {
-    error.set_input(None);
-    let text = error.to_string();
-    let (mut path, mut message) = (Vec::new(), Vec::new());
-    for line in text.lines().filter(|line| !line.is_empty()) {
-        match line.strip_prefix("in `").and_then(|rest| rest.strip_suffix('`')) {
-            Some(keys) => path.insert(0, keys),
-            None => message.push(line),
-        }
-    }
-    let message = message.join("; ").replace("expected u32", "expected a whole number, 0 or more");
-    let message = message.replace("expected u64", "expected a whole number, 0 or more");
-    if path.is_empty() { message } else { format!("{}: {message}", path.join(".")) }
 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::MAX_REGEXP_BYTES;
+use super::{MAX_REGEXP_BYTES, MAX_SPAN_DAYS};
 use crate::time::{Friendly, parse_duration};
 
 /// A duration with its unit, as in "90s", "2m" or "1h 30m".
@@ -29,8 +29,8 @@ impl<'de> Deserialize<'de> for Span {
         let value = toml::Value::deserialize(from)?;
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         match parse_duration(&text).map_err(D::Error::custom)? {
-            span if span.as_secs() > 30 * 86_400 => {
-                Err(D::Error::custom(format!("{text:?} is over 30 days; shorten it")))
+            span if span.as_secs() > MAX_SPAN_DAYS * 86_400 => {
+                Err(D::Error::custom(format!("{text:?} is over {MAX_SPAN_DAYS} days; shorten it")))
             }
             span => Ok(Self(span)),
         }
@@ -145,9 +145,11 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-/// Reads one of an enum's words in any letter case.
+/// Reads one of an enum's words in any letter case, and with hyphens, underscores or spaces.
 pub(super) fn word<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
-    T::deserialize(String::deserialize(from)?.trim().to_lowercase().into_deserializer())
+    let word = String::deserialize(from)?.trim().to_lowercase();
+    let read = |word: String| -> Result<T, D::Error> { T::deserialize(word.into_deserializer()) };
+    read(word.replace(['_', ' '], "-")).or_else(|_| read(word.replace(['-', ' '], "_"))).or_else(|_| read(word))
 }
 
 pub(super) fn some_word<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
@@ -163,7 +165,8 @@ pub(super) fn table_by_kind<T: DeserializeOwned>(mut table: toml::Table) -> Resu
     let Some(toml::Value::String(kind)) = table.remove("kind") else {
         return Err("`kind` is missing; add it, as in kind = \"sqs\", \"asg\" or \"queue-size\"".to_owned());
     };
-    let tagged = toml::Table::from_iter([(kind.trim().to_lowercase(), toml::Value::Table(table))]);
+    let tagged =
+        toml::Table::from_iter([(kind.trim().to_lowercase().replace(['_', ' '], "-"), toml::Value::Table(table))]);
     toml::Value::Table(tagged).try_into().map_err(|error| error.to_string().replace("unknown variant", "unknown kind"))
 }
 

@@ -35,6 +35,7 @@ pub(super) struct Notice {
     pub ticks: u64,
     pub failed_ticks: u64,
     pub released: u64,
+    pub idle_worker_hours: f64,
     /// When its last tick ended, or it was configured.
     heard: Option<Instant>,
 }
@@ -93,6 +94,8 @@ impl Board {
         notice.ticks += 1;
         notice.failed_ticks += u64::from(report.failed());
         notice.released += u64::from(report.decision.as_ref().map_or(0, Decision::released));
+        let service = report.decision.as_ref().and_then(|ours| ours.summary.service.as_ref());
+        notice.idle_worker_hours += service.map_or(0.0, |service| service.idle_worker_hours);
         notice.heard = Some(Instant::now());
     }
 

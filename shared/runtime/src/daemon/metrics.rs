@@ -33,6 +33,11 @@ const OF_DECISION: &[Metric<Summary, Option<f64>>] = &[
     ("workers_stuck", "Surplus that has outlived two chances of release", |seen| {
         seen.workers.and(Some(seen.stuck_surplus.into()))
     }),
+    ("wait_p95_seconds", "The wait within which 95% of recent jobs started", |seen| seen.service.as_ref()?.p95_wait_s),
+    ("jobs_on_target_ratio", "The share of recent jobs that met the target", |seen| seen.service.as_ref()?.on_target),
+    ("target_unreachable", "1 while a cap keeps the target out of reach", |seen| {
+        Some(seen.service.as_ref()?.unreachable.into())
+    }),
     ("at_max", "1 while the rule asks for more than max", |seen| seen.wanted.and(Some(seen.at_max.into()))),
 ];
 
@@ -45,10 +50,11 @@ const OF_POOL: &[Metric<Notice, Option<f64>>] = &[
     ("tick_duration_seconds", "How long the last tick took", |pool| Some(pool.tick_took?.as_secs_f64())),
 ];
 
-const COUNTERS: &[Metric<Notice, u64>] = &[
-    ("ticks", "Ticks", |pool| pool.ticks),
-    ("failed_ticks", "Ticks that could not read or change something", |pool| pool.failed_ticks),
-    ("released_workers", "Workers that this process released", |pool| pool.released),
+const COUNTERS: &[Metric<Notice, f64>] = &[
+    ("ticks", "Ticks", |pool| pool.ticks as f64),
+    ("failed_ticks", "Ticks that could not read or change something", |pool| pool.failed_ticks as f64),
+    ("released_workers", "Workers that this process released", |pool| pool.released as f64),
+    ("idle_worker_hours", "Paid for and not used, under a wait target", |pool| pool.idle_worker_hours),
 ];
 
 pub(super) fn render(board: &Board) -> String {
@@ -69,7 +75,7 @@ pub(super) fn render(board: &Board) -> String {
         gauge(name, help, read);
     }
     for (name, help, read) in COUNTERS {
-        let family = ByPool::<Counter>::default();
+        let family = ByPool::<Counter<f64, AtomicU64>>::default();
         for (labels, notice) in pools() {
             family.get_or_create(&labels).inc_by(read(notice));
         }

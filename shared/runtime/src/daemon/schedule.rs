@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use headcount_core::Failure;
 use headcount_engine::{Engine, Group, PoolBook, PoolReport};
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
@@ -45,11 +46,21 @@ impl Schedule {
             };
             drop(tick);
             let handshaking = handshaking.unwrap_or_else(|_| {
-                tracing::error!(pool = group.pools[0].pool.name, "a back end panicked; the pool will be tried again");
+                self.report_panic(group, started.elapsed());
                 false
             });
             let interval = if handshaking { self.interval.min(HANDSHAKE_INTERVAL) } else { self.interval };
             self.stop.run_until_cancelled(sleep(until_next(Timestamp::now(), started.elapsed(), interval))).await;
+        }
+    }
+
+    /// An embedding program's own back end may panic. That ends one tick, not the pool's schedule.
+    fn report_panic(&self, group: &Group, took: Duration) {
+        for connected in &group.pools {
+            let errors = vec![Failure::uncertain("a back end panicked")];
+            let report = PoolReport { pool: connected.pool.name.clone(), decision: None, errors };
+            tracing::error!(pool = report.pool, "{report}");
+            self.board.post(&report, None, took);
         }
     }
 

@@ -1,0 +1,16 @@
+//! The `headcount` command and the library, used as their users would.
+
+mod check;
+mod contract;
+mod daemon;
+mod files;
+mod infra;
+mod init;
+mod library;
+mod on_aws;
+mod operating;
+mod record;
+mod reference;
+mod schedule;
+mod secrets;
+mod site;
