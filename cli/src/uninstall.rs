@@ -50,7 +50,7 @@ impl Args {
             let undone: Vec<String> = undone.iter().map(Outcome::to_string).collect();
             let said = match error {
                 Some(failure) => format!("not handed back, so run this again: {failure}"),
-                None if undone.is_empty() => "handed back; there was nothing to undo".to_owned(),
+                None if undone.is_empty() => "the daemon has nothing to undo".to_owned(),
                 None => format!("handed back: {}", undone.join("; ")),
             };
             format!("{pool}: {}\n", printable(&said))

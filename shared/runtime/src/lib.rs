@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 pub use headcount_core::config::{Config, ConfigError};
 pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
 pub use headcount_engine::store::{MemoryStore, Store};
-use headcount_engine::{Connected, Outcome, PoolBook};
+use headcount_engine::{Connected, Outcome, Peek};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
 
 pub use connector::Connector;
@@ -40,10 +40,15 @@ impl Error {
     }
 }
 
-/// [`Engine::leave`], but a pool that has only ever been a dry run is not touched: its fleet is somebody else's.
+/// [`Engine::leave`], unless the fleet is somebody else's: that owner may share the state, and needs what it holds.
 pub async fn hand_back(engine: &Engine, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
-    let pool = &connected.pool;
-    if pool.dry_run && PoolBook::new(engine.store(), pool).read().await?.state.memory.adoption.is_none() {
+    let Peek { observation, stored } = engine.peek(connected).await;
+    let owner = match observation.fleet {
+        Err(failure) if failure.kind == FailureKind::Missing => None,
+        fleet => fleet?.controls.and_then(|controls| controls.owner),
+    };
+    let only_watched = connected.pool.dry_run && stored?.state.memory.adoption.is_none();
+    if only_watched || owner.is_some_and(|owner| *owner != *observation.owner) {
         return Ok(Vec::new());
     }
     engine.leave(connected).await

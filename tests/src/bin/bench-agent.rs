@@ -62,7 +62,8 @@ async fn time_per_job() -> Result<()> {
     for _ in 0..ROUNDS {
         bare_loop(aws.sqs_client(), &url).await?;
         bare.extend(gaps());
-        let agent = Process::spawn(agent_command(queue.url(), home.path())?.args(["run", "--queue", &url, "--", "cat"]))?;
+        let agent =
+            Process::spawn(agent_command(queue.url(), home.path())?.args(["run", "--queue", &url, "--", "cat"]))?;
         wait_until("the agent's jobs", || deletes.lock().unwrap().len() >= JOBS)?;
         drop(agent);
         with_agent.extend(gaps());
@@ -118,7 +119,8 @@ async fn drain_time(moto: &Moto, account: &Account) -> Result<()> {
     let steps = steps.lock().unwrap();
     for (step, what) in [("confirmed", "confirmation"), ("terminated", "terminate call")] {
         let reached = steps.iter().filter(|((name, _), _)| *name == step);
-        let spans: Vec<Duration> = reached.map(|((_, instance), &at)| at - steps[&("asked", instance.clone())]).collect();
+        let spans: Vec<Duration> =
+            reached.map(|((_, instance), &at)| at - steps[&("asked", instance.clone())]).collect();
         let longest = *spans.iter().max().context("no worker was drained")?;
         println!("From a drain request to its {what}: median {:.1?}, longest {longest:.1?}", median(spans));
     }

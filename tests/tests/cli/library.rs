@@ -115,7 +115,8 @@ async fn a_dropped_fleet_is_tried_until_it_has_been_handed_back() -> Result<()> 
     daemon.reload(&config(&["kept"])?).await?;
     assert_eq!(looks_in(12).await, 3, "a later reload does not forget it");
     dropped.fleet_is_down.store(false, SeqCst);
-    assert_eq!(looks_in(60).await, 1);
+    assert!(looks_in(6).await > 0);
+    assert_eq!(looks_in(60).await, 0);
     Ok(())
 }
 

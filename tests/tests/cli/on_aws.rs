@@ -91,7 +91,9 @@ async fn a_stack_is_operated_by_its_name_alone() -> Result<()> {
     says(&on_stack("resume")?, &["resumed"]);
     site.run("status --stack absent")?.expect(2, &["absent"]);
 
-    site.write("headcount.toml", aws_pool(&name, ""))?;
+    site.write("headcount.toml", &toml)?;
+    says(&site.out("uninstall")?, &["nothing to undo"]);
+    says(&on_stack("explain")?, &["resize from 3 to 5"]);
     site.run("check")?.expect(1, &["the fleet is steered by", &format!("--stack {name}")]);
     Ok(())
 }

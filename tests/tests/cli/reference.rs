@@ -7,7 +7,7 @@ use headcount_core::config::*;
 use headcount_testbed::workspace_root;
 use serde_json::Value;
 
-const REWRITE: &str = "REWRITE=1 cargo test --workspace --test cli reference";
+const REWRITE: &str = "REWRITE=1 cargo test --workspace --test cli are_fresh";
 
 /// Each section's title, and the type that it describes.
 const SECTIONS: [(&str, &str); 12] = [
