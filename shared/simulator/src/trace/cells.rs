@@ -64,6 +64,10 @@ impl Locale {
     /// A date and time of day. With no offset it is UTC.
     pub fn time(self, cell: &str) -> Option<Timestamp> {
         let cell = cell.replace(['\u{a0}', '\u{202f}'], " ");
+        // A number that does not fit this locale must not pass as Unix time.
+        if cell.parse::<f64>().is_ok() {
+            return None;
+        }
         let year_first = cell.get(..4).is_some_and(|year| year.bytes().all(|byte| byte.is_ascii_digit()));
         if let Some(time) =
             (year_first || cell.starts_with(char::is_alphabetic)).then(|| parse_timestamp(&cell)).flatten()

@@ -130,11 +130,13 @@ impl Table<'_> {
         if plain && first.is_ok() {
             return first;
         }
+        // Where none fits, the one that got furthest names the fault.
+        let reach = |error: &TraceError| error.line.unwrap_or(u64::MAX);
         let mut best = (Locale::ALL[0], first);
         for locale in Locale::ALL.into_iter().skip(1) {
             match (&best.1, self.read_as(locale, &mut |_| {})) {
                 (Ok(trace), Ok(other)) if *trace != other => self.agree(best.0, locale)?,
-                (Err(error), Err(other)) if other.line > error.line => best = (locale, Err(other)),
+                (Err(error), Err(other)) if reach(&other) > reach(error) => best = (locale, Err(other)),
                 (Err(_), Ok(other)) => best = (locale, Ok(other)),
                 _ => {}
             }
