@@ -12,7 +12,7 @@ import time
 import pika
 
 url, queue, done, seconds = sys.argv[1:]
-stop_asked = []
+stop_asked: list[bool] = []
 signal.signal(signal.SIGTERM, lambda *_: stop_asked.append(True))
 
 
