@@ -138,6 +138,9 @@ fn notice_outside_change(situation: &Situation, plan: &mut Plan) {
     let Some(from) = plan.memory.expected_size.filter(|&from| from != to && situation.census.unsettled == 0) else {
         return;
     };
+    if to < from && situation.pool.fleet.has_no_set_size() {
+        return plan.reasons.push(Reason::EndedUnasked { workers: from - to });
+    }
     let policy_was_due = matches!(situation.pool.rule, Rule::Steps(_))
         || situation.last_tick.is_some_and(|at| since(at, situation.now) > alarm_feed::STALE_AFTER);
     let by_policy = to > from && policy_was_due && alarm_feed::alarms_grow(situation.observation, situation.now);

@@ -152,6 +152,23 @@ fn workers_are_found_again_by_each_single_tick_and_not_started_by_a_dry_run() ->
 }
 
 #[test]
+fn a_worker_that_dies_is_replaced_and_the_reason_says_so() -> Result<()> {
+    let site = Site::new(
+        r#"interval = "200ms"
+        [pools.jobs]
+        queues = [{ kind = "command", command = ["echo", '{"waiting": 0, "running": 0}'] }]
+        fleet = { kind = "processes", command = ["sh", "-c", "mkdir died && exit 1; while [ -e done ]; do sleep 1; done"] }"#,
+    )?;
+    let mut daemon = Process::spawn(&mut site.headcount("run")?)?;
+    daemon.wait_for_output("1 worker ended without being released")?;
+    daemon.wait_until("a steady tick", |it| {
+        it.output().rsplit("released").next().is_some_and(|it| it.contains("no change"))
+    })?;
+    assert_eq!((daemon.output().matches("resize from 0 to 1").count(), site.workers().len()), (2, 1));
+    Ok(())
+}
+
+#[test]
 fn two_queues_scale_two_process_types_of_one_heroku_app_by_their_ratios() -> Result<()> {
     let (broker, heroku) = (BROKER.blocking_read(), Fake::start(Heroku::new(&["fooworker", "mainworker"]))?);
     let pool = |queue: &str, process: &str, ratios: &str| {

@@ -85,6 +85,11 @@ impl FleetConfig {
         }
     }
 
+    /// Whether its size is just the workers that it has, and so falls when one dies.
+    pub fn has_no_set_size(&self) -> bool {
+        matches!(self, Self::Processes(_) | Self::Docker(_))
+    }
+
     /// Whether its workers are EC2 instances, which may be billed by the hour.
     pub fn is_ec2(&self) -> bool {
         matches!(self, Self::Asg(_) | Self::SpotFleet(_))

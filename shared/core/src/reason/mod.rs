@@ -134,6 +134,10 @@ pub enum Reason {
         from: u32,
         to: u32,
     },
+    /// In a fleet whose size is just the workers that it has.
+    EndedUnasked {
+        workers: u32,
+    },
     GrownByPolicy {
         from: u32,
         to: u32,

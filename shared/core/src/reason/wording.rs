@@ -91,6 +91,7 @@ impl fmt::Display for Reason {
             Self::RoundedToZones { zones, to } => write!(f, "rounded up to {} for {zones} zones", Workers(*to)),
             Self::Raised { asked, to, by } => write!(f, "{} raises {asked} to {}", by.name("min"), Workers(*to)),
             Self::Capped { asked, to, by } => write!(f, "{} caps {asked} at {}", by.name("max"), Workers(*to)),
+            Self::EndedUnasked { workers } => write!(f, "{} ended without being released", Workers(*workers)),
             Self::ChangedOutside { from, to } => write!(
                 f,
                 "something else changed the desired size from {from} to {to}; pause the pool to keep such a change"

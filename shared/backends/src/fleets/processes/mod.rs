@@ -131,6 +131,9 @@ impl Fleet for Processes {
             let problem = format!("there is no program {} that may be run", command.program);
             advice.push(Advice::error(problem, "install it, make it executable, or give its whole path"));
         }
+        if let Ok(FleetReading { launch_failure: Some(cause), .. }) = self.observe(FleetExtras::default()).await {
+            advice.push(Advice::warning(cause, "run the command by hand, and mend what stops it"));
+        }
         if let Err(failure) = self.variables().await {
             advice.push(Advice::error(failure.message, "provide the secret"));
         }
