@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use headcount_core::Timestamp;
-use headcount_core::config::Config;
+use headcount_core::config::{Config, Rule};
 use headcount_engine::store::MemoryStore;
 use headcount_engine::{AgentBook, Clock, agent_key};
 use tokio::time::Instant;
@@ -70,10 +70,11 @@ impl World {
                 return Some(format!("queue {name} has jobs that are not done: {:?}", queue.counts()));
             }
             for (name, group) in &cloud.groups {
-                let (min, at_work) =
-                    (self.config.pools[name].min, group.instances.iter().filter(|it| it.is_at_work()).count());
-                if [group.desired as usize, group.instances.len(), at_work] != [min as usize; 3] {
-                    let (desired, all) = (group.desired, group.instances.len());
+                let (pool, desired, all) = (&self.config.pools[name], group.desired, group.instances.len());
+                let at_work = group.instances.iter().filter(|instance| instance.is_at_work()).count();
+                // A wait target that is shorter than a boot keeps one spare for hours after the last job.
+                let (min, spare) = (pool.min, u32::from(matches!(pool.rule, Rule::WaitTarget(_))));
+                if !(min..=min.max(spare)).contains(&desired) || [all, at_work] != [desired as usize; 2] {
                     return Some(format!(
                         "pool {name} desires {desired} and has {all}, {at_work} at work, for a min of {min}"
                     ));
