@@ -96,7 +96,7 @@ pub struct Worker {
     /// The scaler's state: dynamodb://TABLE, or a file's path.
     #[arg(long, env = "HEADCOUNT_STATE", value_name = "PLACE", requires = "pool", value_parser = state)]
     pub state: Option<StateLocation>,
-    /// This worker's id in its fleet. By default a dyno's or a pod's name, or else the EC2 instance.
+    /// This worker's id in its fleet. By default that of its dyno, ECS task or pod, or else of its EC2 instance.
     #[arg(long, env = "HEADCOUNT_WORKER_ID", value_name = "ID", value_parser = text)]
     pub worker_id: Option<String>,
     /// While this file exists, the worker is never drained or retired.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use headcount_agent::guard::{Guard, LockFile, Service, Valve, Wrapped};
 use headcount_agent::jobs::{JobQueue, Jobs, Settings};
-use headcount_agent::system::{Claim, CommandRunner, Machine, Metadata, Program, Reaper, SqsJobs};
+use headcount_agent::system::{Claim, CommandRunner, Machine, Metadata, Program, Reaper, SqsJobs, platform_id};
 use headcount_agent::{Agent, Membership, Work};
 use headcount_aws::Aws;
 use headcount_core::config::{StateLocation, sqs_queue_name};
@@ -91,7 +91,8 @@ async fn drive<W: Work>(prepare: impl Future<Output = Result<(Agent, W, Option<C
 async fn join(worker: &cli::Worker, aws: Option<&Aws>) -> Result<(Agent, Option<Claim>)> {
     let (mut pool, mut claim, mut metadata) = (None, None, None);
     if let (Some(name), Some(state)) = (&worker.pool, &worker.state) {
-        let key = match worker.worker_id.clone().or_else(platform_name) {
+        let id = if worker.worker_id.is_some() { worker.worker_id.clone() } else { platform_id().await? };
+        let key = match id {
             Some(id) => agent_key(name, None, &id),
             None => {
                 const FIX: &str =
@@ -114,10 +115,4 @@ async fn join(worker: &cli::Worker, aws: Option<&Aws>) -> Result<(Agent, Option<
     }
     let host = Arc::new(Machine::new(worker.marker.clone(), metadata));
     Ok((Agent { clock: Arc::new(SystemClock), host, pool, seed: fastrand::u64(..) }, claim))
-}
-
-/// The name of the dyno or the pod.
-fn platform_name() -> Option<String> {
-    let pod = || std::env::var_os("KUBERNETES_SERVICE_HOST").and(nix::unistd::gethostname().ok())?.into_string().ok();
-    std::env::var("DYNO").ok().or_else(pod)
 }

@@ -32,9 +32,13 @@ pub struct SqsJobs {
 impl SqsJobs {
     /// Waits out an outage, but fails on a queue that is missing or forbidden.
     pub async fn connect(aws: &Aws, address: &str) -> Result<Self, Failure> {
+        let aws = aws.for_queue(address);
+        if aws.config().region().is_none() {
+            return Err(Failure::refused(format!("--queue {address:?} does not name a region; set AWS_REGION")));
+        }
         let mut backoff = Backoff::new(LONGEST_PAUSE, fastrand::u64(..));
         loop {
-            match Self::describe(&aws.for_queue(address), address).await {
+            match Self::describe(&aws, address).await {
                 Err(failure) if !matches!(failure.kind, FailureKind::Missing | FailureKind::Denied) => {
                     tracing::warn!(%failure, "the queue could not be read; trying again");
                     tokio::time::sleep(backoff.next_pause()).await;

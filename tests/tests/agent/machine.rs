@@ -1,12 +1,12 @@
-//! The agent on an EC2 instance: its identity, its lifecycle and Spot notices.
+//! The agent's machine: its identity, its marker, its lifecycle and Spot notices.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use headcount_engine::AgentBook;
-use headcount_testbed::Process;
+use headcount_testbed::{NOWHERE, Process};
 use headcount_tests::agents::{MockMetadata, instance_arn};
-use headcount_tests::aws::unique;
+use headcount_tests::aws::{Fault, Proxy, unique};
 use jiff::Timestamp;
 
 use crate::rig::{HELD_JOB, Record, Rig, eventually};
@@ -59,5 +59,40 @@ async fn an_instance_that_is_being_terminated_takes_nothing_and_confirms_when_it
     rig.release("first")?;
     record.until_confirmed().await?;
     assert_eq!((rig.log().len(), rig.counts(&queue).await?), (2, (1, 0)));
+    Ok(())
+}
+
+#[test]
+fn a_dyno_a_task_and_a_pod_know_their_ids_and_only_a_member_on_ec2_reads_instance_metadata() -> Result<()> {
+    let (rig, ecs, ec2) = (Rig::new()?, Proxy::start(NOWHERE)?, Proxy::start(NOWHERE)?);
+    ecs.intercept(|_| Some(Fault::Reply(r#"{"TaskARN": "arn:aws:ecs:us-east-1:1:task/default/158d"}"#.to_owned())));
+    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let guard = || {
+        let mut command = rig.agent()?;
+        command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", ec2.url()).args(["guard", "--lock", "gate"]);
+        anyhow::Ok(command)
+    };
+    for (variable, value, id) in [
+        ("DYNO", "worker.3", "worker.3"),
+        ("ECS_CONTAINER_METADATA_URI_V4", ecs.url(), "158d"),
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1", &host),
+    ] {
+        let mut agent = Process::spawn(guard()?.env(variable, value).args(["--pool", "p", "--state", "state"]))?;
+        agent.wait_for_output(&format!("key=\"p/{id}\""))?;
+    }
+    Process::spawn(&mut guard()?)?.wait_for_output("taking jobs")?;
+    assert!(ec2.calls().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_marker_file_turns_a_drain_down() -> Result<()> {
+    let rig = Rig::new()?;
+    let record = rig.record();
+    rig.home.write("keep", "")?;
+    record.ask().await?;
+    Process::spawn(rig.member()?.args(["guard", "--lock", "gate"]))?.wait_for_output("taking jobs")?;
+    let record = record.read().await?;
+    assert!(record.drain.is_none() && record.report.unwrap().exempt);
     Ok(())
 }
