@@ -47,6 +47,8 @@ pub enum Fault {
     Refuse(&'static str, String),
     /// It is passed on after this long.
     Delay(Duration),
+    /// It is passed on to the emulator at this address.
+    Divert(String),
     /// It takes effect, and is never answered.
     TimeOut,
     /// It takes effect, and is answered with HTTP 500: as [`Fault::TimeOut`], without the wait.
@@ -234,7 +236,8 @@ async fn handle(
         Some(Fault::Delay(time)) => tokio::time::sleep(*time).await,
         _ => {}
     }
-    let (status, headers, body) = match forward(&shared, method, &uri, headers, &call).await {
+    let upstream = if let Some(Fault::Divert(other)) = &fault { other } else { &shared.upstream };
+    let (status, headers, body) = match forward(&shared.client, upstream, method, &uri, headers, &call).await {
         Ok(reply) => reply,
         Err(error) => return call.error(StatusCode::BAD_GATEWAY, "BadGateway", &error.to_string()),
     };
@@ -247,7 +250,8 @@ async fn handle(
 }
 
 async fn forward(
-    shared: &Shared,
+    client: &reqwest::Client,
+    upstream: &str,
     method: Method,
     uri: &Uri,
     headers: HeaderMap,
@@ -256,10 +260,10 @@ async fn forward(
     // moto's threads share its state without locks, so a conditional write is atomic only if calls take turns.
     // Each upstream has its own turns, so one proxy may stand before another.
     static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
-    let turns = Arc::clone(lock(&TURNS).entry(shared.upstream.clone()).or_default());
+    let turns = Arc::clone(lock(&TURNS).entry(upstream.to_owned()).or_default());
     let long_polls = call.action == "ReceiveMessage";
     let _turn = if long_polls { None } else { Some(turns.lock().await) };
-    let request = shared.client.request(method, format!("{}{uri}", shared.upstream));
+    let request = client.request(method, format!("{upstream}{uri}"));
     let reply = request.headers(end_to_end(headers)).body(call.body.clone()).send().await?;
     Ok((reply.status(), end_to_end(reply.headers().clone()), reply.bytes().await?))
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use headcount_core::handshake::{Drain, Phase, SETTLE_TIME, Swap};
 use headcount_engine::AgentBook;
 use headcount_engine::store::Update;
-use headcount_testbed::{Moto, Process, SafeEnv, binary};
+use headcount_testbed::{Ministack, Moto, Process, SafeEnv, binary};
 use headcount_tests::agents::{AgentFleet, instance_arn};
 use headcount_tests::aws::{Call, Fault, Proxy};
 use jiff::Timestamp;
@@ -31,14 +31,25 @@ struct Pool {
     rig: Rig,
     /// The scaler's way to AWS.
     wire: Proxy,
+    _front: Proxy,
     _moto: Moto,
 }
 
 impl Pool {
-    /// Each test has a moto of its own, as a deep queue slows it for all.
-    async fn new(queues: &[&str], workers: i32, options: &[&str], settings: &str) -> Result<(Self, Vec<String>)> {
+    /// With the queues on `sqs`, if that is given, and all else on a moto of its own.
+    async fn new(
+        sqs: Option<&Ministack>,
+        queues: &[&str],
+        workers: i32,
+        options: &[&str],
+        settings: &str,
+    ) -> Result<(Self, Vec<String>)> {
         let moto = Moto::start()?;
-        let (rig, wire) = (Rig::at(moto.url())?, Proxy::start(moto.url())?);
+        let front = Proxy::start(moto.url())?;
+        if let Some(sqs) = sqs.map(|sqs| sqs.url().to_owned()) {
+            front.intercept(move |call| (call.service == "sqs").then(|| Fault::Divert(sqs.clone())));
+        }
+        let (rig, wire) = (Rig::at(front.url())?, Proxy::start(front.url())?);
         let mut urls = Vec::new();
         for name in queues {
             urls.push(rig.account.create_queue(name, &[("VisibilityTimeout", "600")]).await?);
@@ -62,7 +73,7 @@ impl Pool {
         arguments.extend(urls.iter().flat_map(|url| ["--queue", url]).chain(options.iter().copied()));
         arguments.extend(["--", "sh", "-c", JOB, rig.home.path().to_str().unwrap()]);
         let agents = AgentFleet::start(rig.proxy.url(), NAME, &arguments)?;
-        Ok((Self { agents, rig, wire, _moto: moto }, urls))
+        Ok((Self { agents, rig, wire, _front: front, _moto: moto }, urls))
     }
 
     fn scaler(&self) -> Result<Process> {
@@ -135,7 +146,7 @@ impl Pool {
             if matters(call) && dice.u8(..4) == 0 {
                 trigger.notify_waiters();
             }
-            None::<Fault>
+            None
         });
         loop {
             let mut scaler = self.scaler()?;
@@ -165,21 +176,26 @@ async fn two_thousand_jobs_survive_scaling_out_and_in_under_a_scaler_that_keeps_
     const WAVES: usize = 4;
     const JOBS: usize = 2000;
     let settings = "queues = [{ kind = 'sqs', url = 'jobs' }]
-        rule = { kind = 'queue-size', items_per_instance = 40 }\nmin = 1\nmax = 3\nslots = 4";
-    let (pool, queues) = Pool::new(&["jobs"], 1, &["--slots", "4"], settings).await?;
+        rule = { kind = 'queue-size', items_per_instance = 10 }\nmin = 1\nmax = 3\nslots = 4";
+    let (pool, queues) = Pool::new(None, &["jobs"], 1, &["--slots", "4"], settings).await?;
     let (account, queue, size) = (&pool.rig.account, &queues[0], || pool.agents.instances().len());
     let (seed, began, mut kills) = (fastrand::u64(..), Instant::now(), 0);
     println!("the scaler's deaths have the seed {seed}");
 
     let waves = async {
         for wave in 0..WAVES {
-            // Jobs that fill every slot keep the backlog there until the fleet has grown.
+            // Jobs that fill two workers keep the backlog there until the fleet has grown.
             let mut names = (0..JOBS / WAVES).map(|job| format!("w{wave}-{job}"));
             let (plugs, straggler) = (names.by_ref().take(8).collect::<Vec<_>>(), names.next().unwrap());
             account.send(queue, plugs.iter().chain([&straggler]).map(|name| format!("{name} held"))).await?;
-            account.send(queue, names.by_ref().take(470).map(|name| format!("{name} 0"))).await?;
+            account.send(queue, names.by_ref().take(70).map(|name| format!("{name} 0"))).await?;
             pool.until("the fleet to grow", || size() == 3).await?;
             plugs.iter().try_for_each(|name| pool.rig.release(name))?;
+            // Sent as they are worked off, as moto is slow with a deep queue.
+            for sent in (70..470).step_by(50) {
+                pool.until("room in the queue", || pool.count("end", &format!("w{wave}-")) + 60 >= sent).await?;
+                account.send(queue, names.by_ref().take(50).map(|name| format!("{name} 0"))).await?;
+            }
             pool.until("the burst", || pool.count("end", &format!("w{wave}-")) >= 478).await?;
             // A trickle races with the drains, while the straggler keeps one worker busy.
             for name in names {
@@ -210,7 +226,7 @@ async fn two_thousand_jobs_survive_scaling_out_and_in_under_a_scaler_that_keeps_
 #[tokio::test]
 async fn of_two_busy_and_two_idle_workers_exactly_the_idle_go() -> Result<()> {
     let settings = "queues = [{ kind = 'sqs', url = 'jobs' }]\nmin = 0";
-    let (pool, queues) = Pool::new(&["jobs"], 4, &[], settings).await?;
+    let (pool, queues) = Pool::new(None, &["jobs"], 4, &[], settings).await?;
     for (sent, job) in ["one held", "two held"].iter().enumerate() {
         pool.rig.account.send(&queues[0], [job]).await?;
         pool.until("the job to start", || pool.count("start", "") > sent).await?;
@@ -232,7 +248,9 @@ async fn a_flood_leaves_a_second_queue_its_share_and_a_cluster_cap_holds() -> Re
         min = 2\nmax = 2\nslots = 4
         [profiles.capped]\ntime_zone = 'UTC'
         periods = [{ days = ['mon-sun'], start = '0:00', end = '24:00', max_cluster_threads = 3 }]";
-    let (pool, queues) = Pool::new(&["flood", "small"], 0, &["--slots", "4"], settings).await?;
+    // moto takes quadratic time to fill a queue.
+    let sqs = Ministack::start()?;
+    let (pool, queues) = Pool::new(Some(&sqs), &["flood", "small"], 0, &["--slots", "4"], settings).await?;
     pool.rig.account.send(&queues[0], (0..10_000).map(|job| format!("flood{job} 2"))).await?;
     let _scaler = pool.scaler()?;
     let running = |jobs| {
