@@ -15,6 +15,7 @@ use headcount_tests::lambda::{Function, Site, Stack, Template};
 use jiff::SignedDuration;
 
 const STARTS: usize = 21;
+const RUNS: usize = 10;
 const WORKERS: i32 = 20;
 const MANY_POOLS: usize = 120;
 
@@ -54,7 +55,7 @@ async fn main() -> Result<()> {
     };
     let mut stack = Stack::create(site, &account, Template::new("bench", &parameters)?).await?;
     stack.deploy().await?;
-    for _ in 0..5 {
+    for _ in 0..RUNS {
         let _ = (scaler_calls.take_calls(), publisher_calls.take_calls());
         stack.ahead += SignedDuration::from_mins(1);
         stack.scale().await?;
@@ -74,7 +75,7 @@ async fn main() -> Result<()> {
         let (ratio, peak) = (start.div_duration_f64(python_start), peak_mb(function)?);
         println!("\n{name}: first poll {start:.1?} ({ratio:.3} of the baseline; aim: under 50 ms)");
         println!(
-            "  peak memory after five runs {peak:.1} MB ({:.2} of the baseline; aim: under 40 MB)",
+            "  peak memory after {RUNS} runs {peak:.1} MB ({:.2} of the baseline; aim: under 40 MB)",
             peak / python_mb
         );
         println!("  zip {:.1} MB", zip_mb(&binary, &python)?);
@@ -168,6 +169,8 @@ fn zip_mb(binary: &Path, python: &Path) -> Result<f64> {
 
 fn tally(proxy: &Proxy) -> String {
     let mut counts = BTreeMap::<_, u32>::new();
-    proxy.calls().into_iter().for_each(|call| *counts.entry(call.action).or_default() += 1);
+    for call in proxy.calls() {
+        *counts.entry(if call.action.is_empty() { call.service } else { call.action }).or_default() += 1;
+    }
     counts.iter().map(|(action, count)| format!("{count} {action}")).collect::<Vec<_>>().join(", ")
 }

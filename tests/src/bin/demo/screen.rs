@@ -18,7 +18,8 @@ pub struct Screen {
     coloured: bool,
     began: Instant,
     moved: Duration,
-    last_row: String,
+    last_counts: String,
+    last_reason: String,
     instance_id: Regex,
 }
 
@@ -28,7 +29,8 @@ impl Screen {
             coloured: std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
             began: Instant::now(),
             moved: Duration::ZERO,
-            last_row: String::new(),
+            last_counts: String::new(),
+            last_reason: String::new(),
             instance_id: Regex::new(r"\b(i-[0-9a-f]{4})[0-9a-f]+").expect("a valid pattern"),
         }
     }
@@ -54,16 +56,25 @@ impl Screen {
             ["waiting", "running", "action", "reason"].map(|key| text_of(&line[key]));
         let Some(workers) = line["workers"].as_u64() else { return self.note(&text_of(&line["message"])) };
         let counts = format!("{waiting:>7}  {running:>7}  {:<7}", "■".repeat(workers as usize));
-        let row = format!("{counts}{action}");
-        if std::mem::replace(&mut self.last_row, row.clone()) == row {
+        // A countdown is no news, so clauses are compared without their numbers.
+        let gist = |clause: &str| clause.replace(char::is_numeric, "");
+        let is_new = |clause: &&str| self.last_reason.split("; ").all(|said| gist(said) != gist(clause));
+        let news: Vec<&str> = reason.split("; ").filter(is_new).collect();
+        let has_moved = std::mem::replace(&mut self.last_counts, counts.clone()) != counts;
+        let why = if line["waiting"] == 0 { news.join("; ") } else { reason.clone() };
+        self.last_reason = reason;
+        if !has_moved && why.is_empty() && action == "no change" {
             return;
         }
         let seconds = (self.began.elapsed() + self.moved).as_secs();
         let mut start = format!("  {:02}:{:02}  {counts}", seconds / 60, seconds % 60);
-        for (style, text) in [(GREEN, action), (DIM, reason)].iter().filter(|(_, text)| text != "no change") {
+        for (style, text) in [(GREEN, action), (DIM, why)].iter().filter(|(_, text)| text != "no change") {
             for part in wrap(&self.instance_id.replace_all(text, "$1"), WIDTH - MARGIN) {
                 println!("{:<MARGIN$}{}", std::mem::take(&mut start), self.paint(style, &part));
             }
+        }
+        if !start.is_empty() {
+            println!("{}", start.trim_end());
         }
     }
 
