@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::config::{Lane, Pool};
 use crate::profiles::{Opening, Prospect};
-use crate::{Observation, QueueReading, Reason, Worker};
+use crate::{FleetReading, Observation, QueueReading, Reason, Worker};
 
 #[derive(Debug, Default)]
 pub(crate) struct Load {
@@ -21,8 +21,10 @@ pub(crate) struct Load {
     pub slots: u32,
     /// The most workers that the profiles could put to use.
     pub usable: Option<u32>,
-    /// A node group with jobs has no member, and only a launch can tell whether it would gain one.
-    pub probing: bool,
+    /// The launches to try for a node group that has jobs and no member, where only a launch can tell if it would gain one.
+    pub probes: u32,
+    /// Some queue cannot tell how many of its jobs are running.
+    pub hides_running: bool,
     /// In the order of the pool's lanes. Empty unless it has profiles or grants.
     pub lanes: Vec<LaneLoad>,
 }
@@ -52,13 +54,13 @@ impl LaneLoad {
 impl Load {
     pub fn new(pool: &Pool, observation: &Observation, now: Timestamp, reasons: &mut Vec<Reason>) -> Self {
         let mut load = Self { complete: true, quiet: true, slots: pool.slots, ..Self::default() };
-        let workers = observation.fleet.as_ref().map_or(&[][..], |fleet| &fleet.workers);
+
         let by_lane = pool.has_profiles() || pool.grants_slots();
         let (mut usable, mut bounded) = (0u32, false);
         for lane in &pool.lanes {
             let mut jobs = load.read_lane(pool, lane, observation, now, reasons);
             if by_lane {
-                let bound = load.apply_profile(pool, lane, &mut jobs, workers, now, reasons);
+                let bound = load.apply_profile(pool, lane, &mut jobs, observation.fleet.as_ref().ok(), now, reasons);
                 bounded |= bound.is_some();
                 let one_slot_each = workers_for(jobs.jobs(), jobs.slots_of(pool.slots).max(1));
                 usable = usable.saturating_add(bound.unwrap_or(one_slot_each));
@@ -110,6 +112,7 @@ impl Load {
             jobs.running = jobs.running.saturating_add(reading.running.unwrap_or(0));
             self.delayed = self.delayed.saturating_add(reading.delayed);
             self.quiet &= reading.is_quiet();
+            self.hides_running |= reading.running.is_none();
         }
         jobs
     }
@@ -120,7 +123,7 @@ impl Load {
         pool: &Pool,
         lane: &Lane,
         jobs: &mut LaneLoad,
-        workers: &[Worker],
+        fleet: Option<&FleetReading>,
         now: Timestamp,
         reasons: &mut Vec<Reason>,
     ) -> Option<u32> {
@@ -148,7 +151,7 @@ impl Load {
             return None;
         }
         let Some(group) = &profile.group else { return capped };
-        let live = || workers.iter().filter(|worker| worker.is_live());
+        let live = || fleet.iter().flat_map(|fleet| &fleet.workers).filter(|worker| worker.is_live());
         let (all, members) = (live().count() as u32, live().filter(|worker| group.contains(worker)).count() as u32);
         let prospect = group.prospect(all, members);
         if members == 0 && waiting > 0 && (prospect == Prospect::None || all > 0) {
@@ -163,7 +166,11 @@ impl Load {
             }
             Prospect::None => members,
         };
-        self.probing |= prospect == Prospect::Doubtful;
+        if prospect == Prospect::Doubtful {
+            // A fleet launches in each of its zones in turn.
+            let zones = fleet.filter(|_| group.selects_by_zone()).map_or(1, |fleet| fleet.zones);
+            self.probes = self.probes.max(zones).max(1);
+        }
         Some(capped.map_or(most, |capped| capped.min(most)))
     }
 

@@ -22,7 +22,7 @@ pub struct Memory {
     pub(crate) step: Option<Step>,
     /// The desired size that the last plan left, to notice a change from outside.
     pub(crate) expected_size: Option<u32>,
-    /// How many workers were outside every node group in demand when one more was launched to try its luck.
+    /// How many workers were outside every node group in demand before any was launched to try its luck.
     pub(crate) outsiders: Option<u32>,
     /// When the pool first expected agents. A worker from before then has the boot deadline to report.
     pub(crate) agents_since: Option<Timestamp>,

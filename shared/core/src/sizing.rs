@@ -55,9 +55,10 @@ pub(crate) fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> 
 pub(crate) fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &mut Plan) -> u32 {
     let Situation { fleet, census, limits, load, .. } = situation;
     let outsiders = &mut plan.memory.outsiders;
-    *outsiders = load.probing.then(|| outsiders.unwrap_or(census.outsiders).min(census.outsiders));
+    *outsiders = (load.probes > 0).then(|| outsiders.unwrap_or(census.outsiders).min(census.outsiders));
+    let outsiders = outsiders.map_or(census.outsiders, |before| census.outsiders.min(before + load.probes - 1));
     // Stand-ins may ail too, as with a broken image, so they at most double the fleet.
-    let extra = census.ailing().min(grow_to) + if grow_to > 0 { outsiders.unwrap_or(census.outsiders) } else { 0 };
+    let extra = census.ailing().min(grow_to) + if grow_to > 0 { outsiders } else { 0 };
     let mut size = grow_to + extra;
     if release::holds_excess(situation) && census.unsettled == 0 {
         // Somebody lowered the size, and protection kept the workers. Take back those that are needed.

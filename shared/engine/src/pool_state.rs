@@ -27,7 +27,7 @@ pub struct PoolState {
     pub heartbeat: Option<Timestamp>,
     pub last: Option<Decision>,
     pub(crate) history_at: Option<Timestamp>,
-    /// The last size seen, which stands in the budget while the fleet cannot be read.
+    /// The last size seen or asked for, which stands in the budget while the fleet cannot be read.
     pub(crate) size: Option<u32>,
     /// The highest size lately asked of a fleet in a budget, and when.
     pub(crate) asked: Option<(Timestamp, u32)>,

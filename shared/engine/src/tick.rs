@@ -116,7 +116,8 @@ impl Engine {
         }
         let Plan { actions, reasons, memory, summary } = plan;
         let adoption_before = std::mem::replace(&mut turn.state.memory, memory).adoption;
-        turn.state.size = size_of(&turn.observation).or(turn.state.size);
+        turn.state.size =
+            size_of(&turn.observation).or(turn.state.size).map(|size| size.max(turn.state.lately_asked(now)));
 
         let outcomes = if self.is_dry(pool) {
             turn.state.memory.adoption = adoption_before;

@@ -198,7 +198,7 @@ async fn a_stream_whose_lag_is_unknown_is_counted() -> Result<()> {
 #[tokio::test]
 async fn what_cannot_be_seen_is_said() -> Result<()> {
     let driver = Driver::start(Layout::BareList)?;
-    assert_says(&queue_advice(&driver.settings()).await?, "looks like an idle fleet");
+    assert_says(&queue_advice(&driver.settings()).await?, "never shows that the workers are idle");
     assert_says(&queue_advice(&driver.settings().replace("list", "rq")).await?, "a misspelt one would look empty");
     driver.run("SET jobs 1")?;
     assert_fails(read(&driver.settings()).await, FailureKind::Refused, "check the name and the layout");

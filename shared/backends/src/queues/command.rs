@@ -49,7 +49,7 @@ impl Queue for Command {
         Vec::from_iter((blind && pool.workers == WorkerMode::Unknown).then(|| {
             Advice::warning(
                 format!(
-                    "{} prints no count of running jobs, so a long job looks like an idle fleet",
+                    "{} prints no count of running jobs, so it never shows that the workers are idle",
                     self.line.program
                 ),
                 "print \"running\" too, or set workers = \"agent\"",

@@ -95,6 +95,11 @@ impl FleetConfig {
         matches!(self, Self::Asg(_) | Self::SpotFleet(_))
     }
 
+    /// Whether a released worker is asked to stop and then given as long as it needs.
+    pub fn lets_jobs_finish(&self) -> bool {
+        matches!(self, Self::Processes(_) | Self::Docker(_))
+    }
+
     /// Whether its workers can protect themselves from scale-in.
     pub fn has_protection(&self) -> bool {
         matches!(self, Self::Asg(_) | Self::Ecs(_) | Self::Custom(_))

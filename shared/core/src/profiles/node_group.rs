@@ -17,6 +17,10 @@ impl NodeGroup {
         self.include.is_some() || self.exclude.as_ref().is_some_and(|list| !list.is_empty())
     }
 
+    pub(crate) fn selects_by_zone(&self) -> bool {
+        self.include.iter().chain(&self.exclude).flatten().any(|entry| entry.zone.is_some())
+    }
+
     /// What a launch would bring the group, judging by the `live` workers and the `members` among them.
     pub(crate) fn prospect(&self, live: u32, members: u32) -> Prospect {
         let only_by_id = |list: &Vec<Selector>| list.iter().all(|entry| entry.id.is_some());

@@ -238,6 +238,8 @@ pub enum Obstacle {
     /// Nobody knows which workers hold the jobs.
     JobsAbout,
     NotQuietForLong,
+    /// A queue cannot show running jobs, so an empty one proves nothing.
+    RunningUnseen,
     Cpu {
         percent: f64,
     },

@@ -176,6 +176,11 @@ impl fmt::Display for Obstacle {
                 "the queues have jobs and any worker may be busy; to release workers meanwhile, set workers to \
                  \"agent\", \"self-protecting\" or \"interruptible\""
             ),
+            Self::RunningUnseen => write!(
+                f,
+                "a queue cannot show its running jobs, so any worker may be busy; have it show them, or set workers to \
+                 \"agent\" or \"interruptible\""
+            ),
             Self::NotQuietForLong => write!(f, "the queues must be quiet for three readings and two minutes"),
             Self::Cpu { percent } => write!(f, "CPU use of {percent:.0}% suggests work that the queue does not show"),
             Self::Busy => write!(f, "no worker that could go is idle"),

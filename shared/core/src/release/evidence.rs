@@ -41,6 +41,7 @@ pub(super) fn for_fleet(situation: &Situation, memory: &ReleaseMemory) -> Result
     match memory.quiet {
         _ if situation.census.reported_jobs > 0 => Err(Obstacle::Busy),
         None => Err(Obstacle::JobsAbout),
+        _ if situation.load.hides_running && !situation.pool.fleet.lets_jobs_finish() => Err(Obstacle::RunningUnseen),
         Some(run) if run.readings >= QUIET_READINGS && since(run.since, situation.now) >= QUIET_TIME => {
             Ok(Proof::Quiet)
         }

@@ -140,10 +140,14 @@ fn excluded_workers_are_not_capacity_and_new_ones_join() {
 
 #[test]
 fn a_fleet_that_cannot_join_the_group_is_not_grown() {
-    for (group, most) in [("include = [{ id = 'elsewhere' }]", 0), ("include = [{ instance_type = 'g5.xlarge' }]", 1)] {
+    for (group, most) in [
+        ("include = [{ id = 'elsewhere' }]", 0),
+        ("include = [{ zone = 'far-1a' }]", 3),
+        ("include = [{ instance_type = 'g5.xlarge' }]", 1),
+    ] {
         let mut world = grouped(group, 0);
         assert_says(&world.jobs(900, 0).run(7200, 60), "no worker of this fleet is in the node group");
-        assert_eq!((world.desired(), world.ids().last().cloned()), (most, (most > 0).then(|| "w1".to_owned())));
+        assert_eq!((world.desired(), world.ids().last().cloned()), (most, (most > 0).then(|| format!("w{most}"))));
     }
 }
 

@@ -83,6 +83,16 @@ fn anything_but_an_empty_reading_restarts_the_quiet_time() {
 }
 
 #[test]
+fn a_queue_that_cannot_show_running_jobs_frees_only_workers_that_may_finish_them() {
+    for (fleet, size) in [(FLEET, 3), ("fleet = { kind = 'processes', command = ['work'] }", 1)] {
+        let mut world = World::new(&format!("{fleet}\n{WHEN_IDLE}"), 3);
+        world.queue().running = None;
+        let plan = world.run(3600, 60);
+        assert_eq!((world.desired(), obstacle(&plan)), (size, (size == 3).then_some(Obstacle::RunningUnseen)));
+    }
+}
+
+#[test]
 fn cpu_use_vetoes_a_release() {
     let mut world = World::new("min = 0", 2);
     (world.worker("w1").cpu, world.worker("w2").cpu) = (Some(85.0), Some(1.0));

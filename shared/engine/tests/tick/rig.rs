@@ -17,6 +17,7 @@ pub struct Site {
     pub readings: VecDeque<Result<QueueReading, Failure>>,
     pub hangs: bool,
     pub fleet: FleetReading,
+    pub unreadable: bool,
     pub cpu: Option<Result<f64, Failure>>,
     /// What every change of the fleet fails with.
     pub failure: Option<Failure>,
@@ -54,7 +55,8 @@ impl Queue for Backend {
 #[async_trait]
 impl Fleet for Backend {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
-        Ok(self.site().fleet.clone())
+        let site = self.site();
+        if site.unreadable { Err(Failure::uncertain("timed out")) } else { Ok(site.fleet.clone()) }
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {

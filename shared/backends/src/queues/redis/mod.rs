@@ -83,7 +83,7 @@ impl Queue for Redis {
         let mut advice = Vec::new();
         if layout == RedisLayout::List && processing.is_none() && pool.workers == WorkerMode::Unknown {
             advice.push(Advice::warning(
-                format!("a job leaves the list {name:?} when it starts, so a long one looks like an idle fleet"),
+                format!("a job leaves the list {name:?} when it starts, so it never shows that the workers are idle"),
                 "set processing to the list that workers move jobs into, set the layout of the framework in use, \
                  or set workers = \"agent\"",
             ));
