@@ -37,7 +37,7 @@ fn a_mistake_is_named_with_its_value_and_its_fix() {
         ("slots = 0".into(), "slots (0) is out of range"),
         ("maxx = 3".into(), "unknown field `maxx`"),
         ("idle_time = 5".into(), "idle_time: \"5\" is not a duration; write a number with its unit"),
-        ("workers = 'agents'".into(), "`agents`, expected one of"),
+        ("workers = 'agents'".into(), "unknown value `agents`; did you mean `agent`?"),
         ("rule = { kind = 'queue' }".into(), "unknown kind `queue`"),
         (
             "rule = { kind = 'queue-size', items_per_instance = 'ten' }".into(),
