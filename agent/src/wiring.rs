@@ -47,11 +47,11 @@ pub fn guard(args: cli::Guard) -> Result<()> {
     let program = (!args.command.is_empty()).then(|| Program::new(&args.command)).transpose().map_err(BadUsage)?;
     let lock = args.lock.as_deref().map(LockFile::new).transpose().map_err(BadUsage)?;
     drive(async {
-        let (agent, mut claim) = join(&args.worker, None).await?;
+        let (agent, claim) = join(&args.worker, None).await?;
         let valve: Box<dyn Valve> = match (lock, program, args.start.zip(args.stop)) {
             (Some(lock), ..) => Box::new(lock),
             (_, Some(program), _) => {
-                Box::new(Wrapped::new(program, args.signal, Reaper::start(claim.as_ref())?, claim.take()))
+                Box::new(Wrapped::new(program, args.signal, Reaper::start(claim.as_ref())?, claim.clone()))
             }
             (.., commands) => {
                 let (start, stop) = commands.context("--start and --stop are missing")?;
@@ -81,11 +81,13 @@ async fn drive<W: Work>(prepare: impl Future<Output = Result<(Agent, W, Option<C
             _ = interrupt.recv() => {}
         }
     });
-    let (agent, work, _claim) = tokio::select! {
+    let (agent, work, claim) = tokio::select! {
         () = &mut shutdown => return Ok(()),
         prepared = prepare => prepared?,
     };
-    agent.run(work, shutdown).await
+    agent.run(work, shutdown).await?;
+    claim.into_iter().for_each(Claim::give_up);
+    Ok(())
 }
 
 async fn join(worker: &cli::Worker, aws: Option<&Aws>) -> Result<(Agent, Option<Claim>)> {

@@ -4,15 +4,20 @@
 //! has ended, and cannot confirm a drain over work that it knows nothing of.
 
 use std::fs::{File, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::fcntl::OFlag;
 
-pub struct Claim(File);
+#[derive(Clone)]
+pub struct Claim {
+    file: Arc<File>,
+    path: PathBuf,
+}
 
 impl Claim {
     /// Waits until the claim on the record with this key is free.
@@ -23,10 +28,12 @@ impl Claim {
         options.read(true).append(true).create(true).mode(0o600).custom_flags(OFlag::O_NOFOLLOW.bits());
         let unusable =
             || format!("{} cannot be locked; set RUNTIME_DIRECTORY to a folder of the agent's", path.display());
-        let file = options.open(&path).with_context(unusable)?;
+        let mut file = options.open(&path).with_context(unusable)?;
         for attempt in 0_u64.. {
             match file.try_lock() {
-                Ok(()) => break,
+                Ok(()) if file.metadata()?.nlink() > 0 => break,
+                // Its last holder removed it.
+                Ok(()) => file = options.open(&path).with_context(unusable)?,
                 Err(TryLockError::WouldBlock) if attempt % 600 == 5 => {
                     tracing::warn!(lock = %path.display(), "waiting for an earlier agent, or what it started, to end");
                 }
@@ -35,11 +42,16 @@ impl Claim {
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(Self(file))
+        Ok(Self { file: Arc::new(file), path })
+    }
+
+    /// Removes the file. Only for an agent that leaves nothing running.
+    pub fn give_up(self) {
+        let _ = std::fs::remove_file(self.path);
     }
 
     /// For a child to hold as one of its standard streams.
     pub fn share(&self) -> std::io::Result<Stdio> {
-        self.0.try_clone().map(Stdio::from)
+        self.file.try_clone().map(Stdio::from)
     }
 }

@@ -161,3 +161,19 @@ fn a_wrapped_worker_that_ends_by_itself_ends_the_guard() -> Result<()> {
     assert!(guard.output().contains("sh ended by itself (exit status: 7)"), "{}", guard.output());
     Ok(())
 }
+
+#[test]
+fn a_guard_that_is_stopped_hands_over_to_the_next_and_the_last_leaves_no_lock() -> Result<()> {
+    let rig = Rig::new()?;
+    let start = || Process::spawn(rig.member()?.args(["guard", "--", "sleep", "600"]));
+    let mut first = start()?;
+    first.wait_for_output("started the worker")?;
+    let mut second = start()?;
+    second.wait_for_output("waiting for an earlier agent")?;
+    assert!(first.terminate()?.success());
+    second.wait_for_output("started the worker")?;
+    let lock = rig.path("headcount-agent-pool%one.lock");
+    assert!(lock.exists());
+    assert!(second.terminate()?.success() && !lock.exists());
+    Ok(())
+}
