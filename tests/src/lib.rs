@@ -5,3 +5,4 @@ pub mod aws;
 pub mod contract;
 pub mod fakes;
 pub mod lambda;
+pub mod memory;

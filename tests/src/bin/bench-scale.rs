@@ -12,6 +12,7 @@ use headcount_core::config::Config;
 use headcount_runtime::Connector;
 use headcount_testbed::{SafeEnv, Scratch};
 use headcount_tests::aws::steady_estate;
+use headcount_tests::memory::megabytes;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
@@ -101,9 +102,10 @@ async fn serve(pools: usize, state: &str) -> Result<()> {
     let config = Config::parse(&format!("state = '{state}'\n{}", String::from_iter((0..pools).map(pool))))?;
     let engine = Connector::new().engine(&config).await?;
     for _ in std::io::stdin().lines() {
-        let (started, (cpu_before, _)) = (Instant::now(), usage()?);
+        let (started, cpu_before) = (Instant::now(), cpu_seconds()?);
         let reports = engine.tick().await;
-        let (seconds, (cpu, peak_mb)) = (started.elapsed().as_secs_f64(), usage()?);
+        let (seconds, cpu) = (started.elapsed().as_secs_f64(), cpu_seconds()?);
+        let peak_mb = megabytes(std::process::id(), "VmHWM")?;
         for report in &reports {
             let is_steady = report.decision.as_ref().is_some_and(|decision| decision.outcomes.is_empty());
             ensure!(is_steady && !report.failed(), "the tick was not a steady one: {report}");
@@ -114,9 +116,7 @@ async fn serve(pools: usize, state: &str) -> Result<()> {
     Ok(())
 }
 
-/// This process's CPU seconds and peak megabytes so far.
-fn usage() -> Result<(f64, f64)> {
+fn cpu_seconds() -> Result<f64> {
     let usage = getrusage(UsageWho::RUSAGE_SELF)?;
-    let unit = if cfg!(target_os = "macos") { 1.0 } else { 1024.0 };
-    Ok(((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6, usage.max_rss() as f64 * unit / 1e6))
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
