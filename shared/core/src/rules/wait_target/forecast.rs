@@ -13,8 +13,8 @@ const AVERAGES: usize = 4;
 /// The fastest average's memory in seconds, and the factor from each to the next.
 const FASTEST: f64 = 130.0;
 const SLOWER: f64 = 7.0;
-/// Every average starts out with this many seconds of no arrivals, so that one early batch is not taken for a rate.
-const HEAD_START: f64 = 20.0;
+/// Every average starts out with this many seconds of no arrivals.
+const HEAD_START: f64 = 10.0;
 /// No average drops out of the blend: after a long silence only the slowest says that jobs may come back.
 const LEAST_WEIGHT: f64 = 0.02;
 /// An even blend weighs as much as this many scored forecasts.
@@ -33,6 +33,8 @@ pub(super) struct Forecast {
     /// Each average is its jobs over its seconds.
     jobs: Rates,
     seconds: Rates,
+    /// The squares of each tick's jobs.
+    batches: Rates,
     /// Each average's weight, less an even share.
     lean: Rates,
     /// The products of each pair of averages' errors: the lower triangle, row by row.
@@ -50,9 +52,11 @@ impl Forecast {
     /// `window` is how many seconds of arrivals it takes to fill the fleet.
     pub fn observe(&mut self, arrived: f64, elapsed: f64, window: f64) {
         let mut memory = FASTEST;
-        for (jobs, seconds) in self.jobs.iter_mut().zip(&mut self.seconds) {
-            jobs.add(kept(elapsed, memory), arrived);
-            seconds.add(kept(elapsed, memory), elapsed);
+        for index in 0..AVERAGES {
+            let kept = kept(elapsed, memory);
+            self.jobs[index].add(kept, arrived);
+            self.seconds[index].add(kept, elapsed);
+            self.batches[index].add(kept * kept, arrived * arrived);
             memory *= SLOWER;
         }
         let (seconds, jobs) = (self.window.0.add(1.0, elapsed), self.window.1.add(1.0, arrived));
@@ -73,8 +77,13 @@ impl Forecast {
         (self.squares.get() + doubt * FIRST_CLUMP) / (self.expected.get() + doubt)
     }
 
+    /// Each leaves out one typical tick's jobs, so that a lone batch, however large, is not taken for a rate.
     fn averages(&self) -> [f64; AVERAGES] {
-        from_fn(|index| self.jobs[index].get() / (self.seconds[index].get() + HEAD_START))
+        from_fn(|index| {
+            let jobs = self.jobs[index].get();
+            let repeated = if jobs > 1e-3 { jobs - self.batches[index].get() / jobs } else { 0.0 };
+            repeated.max(0.0) / (self.seconds[index].get() + HEAD_START)
+        })
     }
 
     fn weight(&self, index: usize) -> f64 {

@@ -67,7 +67,7 @@ pub(super) fn demand(
     let outlook = Outlook::new(&terms, &pace, &slots, flow.waiting, &learned.forecast);
     let price = learned.price.of_a_late_job(&terms);
 
-    let wished = outlook.reserve(&terms, &pace, price, flow.quiet_for >= situation.pool.idle_time.0.as_secs_f64());
+    let wished = outlook.reserve(&terms, &pace, price, flow.quiet_for);
     let reserve = learned.allowance.limit(wished, rule.spare_cap, &terms, &slots, flow.waiting);
     let for_backlog = launches::slots_for(learned.flow.backlog(), &terms, &pace, &slots, outlook.rate, price);
 

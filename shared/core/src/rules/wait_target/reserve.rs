@@ -26,6 +26,8 @@ const KEEP_HOURLY: f64 = 4.9;
 /// A slot that spares a launch is worth this much of the price, and at most this many times the launches spared.
 const RESCUE_PRICE: f64 = 0.65;
 const RESCUE_PREMIUM: f64 = 1.3;
+/// Where only spares can meet the target, they still go after this many seconds without a job.
+const LONGEST_QUIET: f64 = 43_200.0;
 
 /// Unspent allowance lasts about this many seconds, and is spent no faster than over this many.
 const ALLOWANCE_MEMORY: f64 = 604_800.0;
@@ -71,12 +73,12 @@ impl Outlook {
         Self { rate, certain, shape, scale, spread: (shape * scale * scale + 1.0).sqrt() }
     }
 
-    pub fn reserve(&self, terms: &Terms, pace: &Pace, mut price: f64, has_gone_quiet: bool) -> Reserve {
+    pub fn reserve(&self, terms: &Terms, pace: &Pace, mut price: f64, quiet_for: f64) -> Reserve {
+        if quiet_for >= if terms.boots_in_time() { terms.idle_time } else { LONGEST_QUIET } {
+            return Reserve::default();
+        }
         let mut need_for_launch = 1.0;
         if terms.boots_in_time() {
-            if has_gone_quiet {
-                return Reserve::default();
-            }
             // A launch could still save these jobs, so a slot in hand is worth only the launches that it spares.
             let reuses = (terms.target - terms.boot - terms.tick / 2.0) / pace.young;
             let starts = 1.0 + terms.target / pace.young;

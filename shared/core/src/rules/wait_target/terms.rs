@@ -11,6 +11,9 @@ const UNKNOWN_JOB_TIME: f64 = 60.0;
 const SHUTDOWN: f64 = 10.0;
 /// Of a paid hour, a worker that was launched for a peak stands idle for about this long.
 const IDLE_PART_OF_HOUR: f64 = 2000.0;
+/// A job is old after this many seconds, plus this part of the target.
+const OLD_AGE: f64 = 120.0;
+const OLD_SHARE: f64 = 0.4;
 
 pub(super) struct Terms {
     /// The wait, rounded down to one that agents' reports can tell exactly.
@@ -22,7 +25,9 @@ pub(super) struct Terms {
     pub elapsed: f64,
     /// Until it runs again.
     pub tick: f64,
+    /// Of the job time.
     pub guess: f64,
+    pub idle_time: f64,
     pub hourly: bool,
 }
 
@@ -42,6 +47,7 @@ impl Terms {
             // A schedule that cannot keep the interval runs once a minute.
             tick: if elapsed > 1.5 * interval { interval.max(elapsed.min(60.0)) } else { interval },
             guess: rule.job_time.map_or(UNKNOWN_JOB_TIME, |span| span.0.as_secs_f64()),
+            idle_time: pool.idle_time.0.as_secs_f64(),
             hourly: match pool.release() {
                 Release::Minute55 => true,
                 Release::WhenIdle => false,
@@ -70,6 +76,3 @@ impl Terms {
         OLD_AGE + OLD_SHARE * self.target
     }
 }
-
-const OLD_AGE: f64 = 120.0;
-const OLD_SHARE: f64 = 0.4;

@@ -1,0 +1,136 @@
+//! Growth stops when more workers bring no more work done, and only then.
+
+use std::time::Duration;
+
+use headcount_core::progress::Finding;
+
+use crate::plant::*;
+use crate::world::*;
+
+#[test]
+fn one_fifo_group_keeps_one_worker_and_a_probe() {
+    for workers in ["agent", "interruptible"] {
+        let mut plant = Plant::new("wait = '2m', job_time = '5m'", workers);
+        plant.groups = 1;
+        let plan = plant.send(50, 300).run(600);
+        assert!(matches!(stall(&plan), Some(Finding::IdleBesideBacklog { running: 1, .. })), "{}", why(&plan));
+        assert_says(&plan, "growth stops at 2 workers");
+        plant.largest_size = 0;
+        plant.run(3600);
+        assert_eq!(plant.largest_size, 2, "{workers}");
+    }
+}
+
+#[test]
+fn fifty_fifo_groups_scale_fully() {
+    let mut plant = Plant::new("wait = '2m', job_time = '20m'", "agent");
+    plant.groups = 50;
+    plant.send(50, 1200).run(600);
+    assert_eq!((plant.running(), plant.ever_stalled), (50, false));
+}
+
+#[test]
+fn a_blocked_partition_stops_growth_below_max_until_it_clears() {
+    let mut plant = Plant::new("wait = '2m', job_time = '30s'", "agent");
+    let feed = |plant: &mut Plant, ticks| (0..ticks).map(|_| plant.send(1, 30).run(10)).last().unwrap();
+    feed(&mut plant, 120);
+    plant.groups = 1;
+    let plan = feed(&mut plant, 360);
+    assert_says(&plan, "more workers bring no more work done");
+    assert!(plant.largest_size < 25 && plant.size() == 2, "{} then {}", plant.largest_size, plant.size());
+
+    plant.groups = usize::MAX;
+    let plan = feed(&mut plant, 40);
+    assert_eq!(stall(&plan), None);
+    assert!(plant.size() > 4, "{}", why(&plan));
+    plant.finish();
+}
+
+#[test]
+fn jobs_that_all_fail_stop_growth_until_one_completes() {
+    let mut plant = Plant::new("wait = '10m', job_time = '30s'", "agent");
+    plant.jobs_fail = true;
+    let plan = plant.send(30, 30).run(300);
+    assert!(matches!(stall(&plan), Some(Finding::JobsFail { .. })), "{}", why(&plan));
+    let held = plant.size();
+    plant.send(5000, 30).run(1200);
+    assert_eq!(plant.size(), held);
+
+    plant.jobs_fail = false;
+    assert_eq!(stall(&plant.run(120)), None);
+    assert!(plant.size() > held);
+}
+
+#[test]
+fn a_message_that_keeps_failing_beside_slow_jobs_stops_nothing() {
+    let mut plant = Plant::new("wait = '2m', job_time = '1h'", "agent");
+    plant.send(80, 7200).run(300);
+    for _ in 0..60 {
+        plant.world.seen.work.as_mut().unwrap().as_mut().unwrap().end(Duration::from_secs(1), false);
+        plant.run(30);
+    }
+    assert!(!plant.ever_stalled);
+}
+
+#[test]
+fn slow_healthy_jobs_never_trip_the_guard() {
+    for (workers, slots) in [("agent", 1), ("agent", 4), ("unknown", 1), ("unknown", 4)] {
+        let rule = "rule = { kind = 'wait-target' }";
+        let mut plant = Plant::with(&format!("{rule}\nworkers = '{workers}'\nslots = {slots}\nmin = 0\nmax = 30"));
+        for _ in 0..16 {
+            plant.send(10, 6 * 3600).run(600);
+        }
+        assert_eq!((plant.running(), plant.ever_stalled), (30 * slots, false), "{workers}");
+    }
+}
+
+#[test]
+fn workers_that_delete_on_receipt_are_not_taken_for_idle() {
+    let mut plant = Plant::new("wait = '2m', job_time = '1h'", "unknown");
+    plant.hides_running = true;
+    plant.send(10, 7200).run(600);
+    plant.send(20, 7200).run(900);
+    assert_eq!(plant.running(), 30);
+}
+
+#[test]
+fn a_broken_image_is_named_and_one_worker_keeps_trying() {
+    for workers in ["agent", "unknown"] {
+        let mut plant = Plant::new("wait = '2m', job_time = '10m'", workers);
+        plant.image_is_broken = true;
+        let plan = plant.send(5, 600).run(200);
+        assert_says(&plan, "5 launches ended with no work done");
+        plant.send(40, 600).run(1800);
+        assert_eq!(plant.largest_size, 5, "{workers}");
+
+        plant.image_is_broken = false;
+        let plan = plant.run(360);
+        assert_eq!((plant.running(), stall(&plan)), (45, None), "{workers}");
+    }
+}
+
+#[test]
+fn capacity_that_never_came_is_neither_asked_for_again_nor_learned_as_boot_time() {
+    let mut plant = Plant::new("wait = '2m', job_time = '10m'", "agent");
+    plant.world.fleet().launch_failure = Some("InsufficientInstanceCapacity".into());
+    let plan = plant.send(5, 600).run(20);
+    assert_says(&plan, "could not be launched: InsufficientInstanceCapacity");
+    let asked = plant.size();
+    let plan = plant.send(20, 600).run(600);
+    assert_eq!((plant.size(), stall(&plan)), (asked, Some(&Finding::NoCapacity { missing: asked })));
+
+    plant.world.fleet().launch_failure = None;
+    plant.run(200);
+    assert_eq!(plant.running(), 25);
+    assert_eq!(plant.world.memory.boot.estimate(&plant.world.pool), Duration::from_secs(90));
+}
+
+#[test]
+fn other_rules_report_the_finding_and_grow_all_the_same() {
+    let mut plant = Plant::with("rule = { kind = 'queue-size', items_per_instance = 10 }\nworkers = 'agent'");
+    plant.groups = 1;
+    let plan = plant.send(100, 3600).run(600);
+    assert!(stall(&plan).is_some(), "{}", why(&plan));
+    plant.send(100, 3600).run(10);
+    assert_eq!(plant.size(), 20);
+}
