@@ -27,12 +27,16 @@ pub struct Tally {
     pub busy_ms: u64,
     /// Of the jobs started whose sent time is known.
     pub waits: Histogram,
+    pub waited_ms: u64,
 }
 
 impl Tally {
     pub fn start(&mut self, wait: Option<Duration>) {
         self.started += 1;
-        wait.into_iter().for_each(|wait| self.waits.record(wait));
+        if let Some(wait) = wait {
+            self.waits.record(wait);
+            self.waited_ms = self.waited_ms.saturating_add(wait.as_millis() as u64);
+        }
     }
 
     pub fn end(&mut self, ran: Duration, succeeded: bool) {
@@ -46,6 +50,7 @@ impl Tally {
         self.failed = self.failed.saturating_add(other.failed);
         self.busy_ms = self.busy_ms.saturating_add(other.busy_ms);
         self.waits.add(&other.waits);
+        self.waited_ms = self.waited_ms.saturating_add(other.waited_ms);
     }
 }
 
@@ -70,7 +75,7 @@ impl Histogram {
 
 /// A tally's counts as they were last read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Meter(Option<[u64; 4]>);
+pub(crate) struct Meter(Option<[u64; 5]>);
 
 /// What a tally gained between two readings.
 #[derive(Debug, Clone, Copy)]
@@ -79,14 +84,16 @@ pub(crate) struct Gain {
     pub completed: f64,
     pub failed: f64,
     pub busy_s: f64,
+    pub waited_s: f64,
 }
 
 impl Meter {
     /// `None` unless both this reading and the last are known, and the totals have not begun anew.
     pub fn read(&mut self, tally: Option<&Tally>) -> Option<Gain> {
-        let now = tally.map(|tally| [tally.started, tally.completed, tally.failed, tally.busy_ms]);
+        let now = tally.map(|tally| [tally.started, tally.completed, tally.failed, tally.busy_ms, tally.waited_ms]);
         let (before, now) = std::mem::replace(&mut self.0, now).zip(now)?;
         let gain = |index: usize| Some(now[index].checked_sub(before[index])? as f64);
-        Some(Gain { started: gain(0)?, completed: gain(1)?, failed: gain(2)?, busy_s: gain(3)? / 1000.0 })
+        let (busy_s, waited_s) = (gain(3)? / 1000.0, gain(4)? / 1000.0);
+        Some(Gain { started: gain(0)?, completed: gain(1)?, failed: gain(2)?, busy_s, waited_s })
     }
 }

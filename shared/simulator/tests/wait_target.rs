@@ -56,6 +56,12 @@ fn it_neither_misses_nor_runs_away_with_a_handicap() {
 }
 
 #[test]
+fn late_counts_are_learned_and_launches_move_earlier() {
+    let (trace, setup) = (load("ci"), Setup { counts_late: Duration::from_secs(60), ..Setup::default() });
+    assert_meets("late counts", &trace, &pool(300, Some(trace.mean_duration_s())), &setup, 300, 0.3);
+}
+
+#[test]
 fn its_memory_stays_small() {
     for workers in [WorkerMode::Agent, WorkerMode::SelfProtecting] {
         let (pool, mut largest) = (Pool { workers, ..pool(600, None) }, 0);

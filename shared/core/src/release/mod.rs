@@ -5,7 +5,7 @@ mod evidence;
 mod leaving;
 mod named;
 mod picker;
-mod window;
+pub(crate) mod window;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

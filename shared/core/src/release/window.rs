@@ -14,7 +14,7 @@ const HANDSHAKE_S: u64 = 20;
 
 /// In seconds into the hour.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Window {
+pub(crate) struct Window {
     opens: u64,
     closes: u64,
 }
@@ -25,16 +25,18 @@ pub(super) fn of(pool: &Pool, worker: &Worker) -> Option<Window> {
     match pool.release() {
         Release::WhenIdle => None,
         Release::Auto if worker.billing == Billing::PerSecond => None,
-        // Every second that a paid worker stays may save a launch, so this window is as late as the ticks allow.
-        _ if matches!(pool.rule, Rule::WaitTarget(_)) => {
-            let closes = HOUR_S - 10;
-            Some(Window { opens: (closes - HANDSHAKE_S).saturating_sub((2 * pool.interval.as_secs()).max(90)), closes })
-        }
+        _ if matches!(pool.rule, Rule::WaitTarget(_)) => Some(Window::latest(pool)),
         _ => Some(Window { opens: 55 * 60, closes: 59 * 60 }),
     }
 }
 
 impl Window {
+    /// Every second that a paid worker stays may save a launch, so this window is as late as the ticks allow.
+    pub fn latest(pool: &Pool) -> Self {
+        let closes = HOUR_S - 10;
+        Self { opens: (closes - HANDSHAKE_S).saturating_sub((2 * pool.interval.as_secs()).max(90)), closes }
+    }
+
     /// The minute of the hour, or else the time until the window opens.
     #[inline]
     pub fn check(self, launched: Timestamp, now: Timestamp, needs_handshake: bool) -> Result<u32, Duration> {

@@ -127,6 +127,20 @@ fn it_publishes_the_waits_the_job_time_and_idle_hours() {
 }
 
 #[test]
+fn a_worker_that_is_billed_by_the_hour_stays_until_its_last_minutes() {
+    for release in ["auto", "when-idle"] {
+        let settings = format!("rule = {{ kind = 'wait-target' }}\nworkers = 'agent'\nmin = 0\nrelease = '{release}'");
+        let mut world = World::new(&settings, 2);
+        world.worker("w1").billing = Billing::Hourly;
+        world.worker("w2").billing = Billing::Hourly;
+        world.run(57 * 60, 10);
+        assert_eq!(world.desired(), 2, "{release}");
+        world.run(150, 10);
+        assert_eq!(world.desired(), 0, "{release}");
+    }
+}
+
+#[test]
 fn a_bad_spare_cap_is_refused() {
     for value in ["-1", "nan", "inf"] {
         let error =

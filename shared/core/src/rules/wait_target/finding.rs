@@ -33,6 +33,10 @@ pub enum Finding {
     NoReserve {
         running: u64,
     },
+    /// Workers that are billed by the hour, and have much of it left.
+    PaidFor {
+        workers: u32,
+    },
     /// The job time is neither given nor measured yet.
     Measuring {
         workers: u32,
@@ -65,7 +69,7 @@ impl Finding {
         let hundredths = |number: f64| (number * 100.0).round() / 100.0;
         let (target_s, job_time_s) = (terms.target, hundredths(pace.mean));
         match (backlog, reserve) {
-            (0, 0) => Self::NoReserve { running: situation.running() },
+            (0, 0) if situation.load.waiting == 0 => Self::NoReserve { running: situation.running() },
             _ if reserve > backlog => {
                 Self::Reserve { jobs_per_minute: hundredths(rate * 60.0), target_s, job_time_s, workers: reserve }
             }
@@ -101,6 +105,7 @@ impl fmt::Display for Finding {
             Self::NoReserve { running } => {
                 write!(f, "nothing is waiting, with {} running, and no spare worker is worth its cost", Jobs(running))
             }
+            Self::PaidFor { workers } => write!(f, "the hour is already paid for {}", Workers(workers)),
             Self::Measuring { workers } => {
                 write!(f, "growth stops at {} until the job time is measured; job_time gives a guess", Workers(workers))
             }

@@ -10,14 +10,22 @@ use super::terms::Terms;
 use super::unreported::Unreported;
 use crate::fading::{Fading, kept};
 use crate::situation::Situation;
-use crate::tally::{Histogram, Meter, bucket_of};
+use crate::tally::{Gain, Histogram, Meter, Tally, bucket_of};
 
 /// Readings that are taken at different moments disagree for about this many seconds.
 const SKEW_MEMORY: f64 = 60.0;
+/// The lag of the counts is taken over at least this many jobs that queued, and this many ticks in which any did.
+const LAG_JOBS: f64 = 200.0;
+const LAG_TICKS: f64 = 100.0;
+/// Less than this is noise, and more than this has another cause, such as retries.
+const SHORTEST_LAG: f64 = 8.0;
+const LONGEST_LAG: f64 = 75.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Flow {
     pub waiting: f64,
+    /// Of those, the ones that are not late yet.
+    pub in_time: f64,
     pub arrived: f64,
     pub started: f64,
     /// Of those that started.
@@ -36,6 +44,8 @@ pub(super) struct Watch {
     /// Arrivals that were counted before they happened.
     skew: Fading,
     quiet_for: Fading,
+    /// The waiting that agents reported and the counts did not show, and the jobs that queued.
+    unseen: (Fading, Fading),
     #[serde(skip_serializing_if = "Option::is_none")]
     unreported: Option<Unreported>,
 }
@@ -70,33 +80,61 @@ impl Watch {
         }
 
         waits.fade(terms.elapsed);
+        self.count_waits(situation, terms, gain, &mut flow, waits);
+
+        let in_time = self.backlog.cohorts().filter(|(age, _)| *age <= terms.target + terms.tick);
+        flow.in_time = in_time.map(|(_, jobs)| jobs).sum();
+        let is_quiet = flow.waiting + flow.arrived + slots.busy() == 0.0;
+        flow.quiet_for = if is_quiet { self.quiet_for.add(1.0, terms.elapsed) } else { self.quiet_for.add(0.0, 0.0) };
+        flow
+    }
+
+    /// Takes the jobs that started out of the backlog. Their waits are the agents' word if there is one.
+    fn count_waits(
+        &mut self,
+        situation: &Situation,
+        terms: &Terms,
+        gain: Option<Gain>,
+        flow: &mut Flow,
+        waits: &mut Waits,
+    ) {
+        let waiting = flow.waiting;
         let mut count = |bucket: usize, jobs: f64, late: f64| {
             waits.record(bucket, jobs, late);
             (flow.started, flow.late) = (flow.started + jobs, flow.late + late);
         };
-        let reported = situation.tally().map(|tally| &tally.waits).filter(|waits| !waits.0.is_empty());
-        self.backlog.leave(flow.waiting, |age, jobs| {
-            if reported.is_none() {
+        // An agent counts the time for which a profile held a job back, which no worker could have shortened.
+        let tally = situation.tally().filter(|tally| !tally.waits.0.is_empty() && !situation.pool.has_profiles());
+        let Some(Tally { waits: reported, .. }) = tally else {
+            return self.backlog.leave(waiting, |age, jobs| {
                 // Each arrived in one tick and started in another, so waited between `age` and two ticks less.
-                let late = ((age - terms.target) / (2.0 * terms.elapsed.max(1.0))).clamp(0.0, 1.0);
+                let late = ((age - terms.target) / terms.elapsed.max(1.0)).clamp(0.0, 1.0);
                 count(bucket_of(age - terms.elapsed), jobs, jobs * late);
-            }
-        });
-        if let Some(reported) = reported {
-            let last_on_time = bucket_of(terms.target);
-            for (bucket, total) in reported.0.iter().enumerate().take(Histogram::BUCKETS).filter(|_| gain.is_some()) {
+            });
+        };
+        let (mut seen_waiting, mut queued) = (0.0, 0.0);
+        self.backlog.leave(waiting, |age, jobs| seen_waiting += (age - terms.elapsed) * jobs);
+        if let Some(gain) = gain {
+            let (last_on_time, last_at_once) = (bucket_of(terms.target), bucket_of(terms.tick));
+            for (bucket, total) in reported.0.iter().enumerate().take(Histogram::BUCKETS) {
                 let jobs = total.saturating_sub(self.waits.0.get(bucket).copied().unwrap_or(0)) as f64;
                 if jobs > 0.0 {
                     count(bucket, jobs, if bucket > last_on_time { jobs } else { 0.0 });
+                    queued += if bucket > last_at_once { jobs } else { 0.0 };
                 }
             }
-            self.waits.0.clear();
-            self.waits.0.extend(reported.0.iter().take(Histogram::BUCKETS));
+            let kept = kept(queued, LAG_JOBS.max(queued * LAG_TICKS));
+            self.unseen.0.add(kept, (gain.waited_s - seen_waiting).min(LONGEST_LAG * gain.started));
+            self.unseen.1.add(kept, queued);
         }
+        self.waits.0.clear();
+        self.waits.0.extend(reported.0.iter().take(Histogram::BUCKETS));
+    }
 
-        let is_quiet = flow.waiting + flow.arrived + slots.busy() == 0.0;
-        flow.quiet_for = if is_quiet { self.quiet_for.add(1.0, terms.elapsed) } else { self.quiet_for.add(0.0, 0.0) };
-        flow
+    /// How long a job waits before the queue's count shows it.
+    pub fn lag(&self) -> f64 {
+        let lag = self.unseen.0.get() / (self.unseen.1.get() + LAG_JOBS / 10.0);
+        if lag > SHORTEST_LAG { lag.min(LONGEST_LAG) } else { 0.0 }
     }
 
     pub fn backlog(&self) -> &Backlog {

@@ -17,6 +17,8 @@ const LIMIT_MARGIN: f64 = 0.9;
 /// The margin for the target grows with the logarithm of what a slot saves over this many times its cost.
 const BREAK_EVEN: f64 = 2.6;
 const MARGIN_SLOPE: f64 = 1.25;
+/// All the slots launched may cost this part of the price of all the jobs that they could save.
+const PAYBACK: f64 = 1.0;
 /// How hard to catch up with a queue that is already late.
 const CATCH_UP: f64 = 5.0;
 
@@ -87,7 +89,7 @@ pub(super) fn slots_for(backlog: &Backlog, terms: &Terms, pace: &Pace, slots: &S
             let needed = gap.slots_now(MOST_MARGIN);
             if needed > launch {
                 let margin = MARGIN_SLOPE * (worth * gap.per_slot / BREAK_EVEN).ln();
-                let worthwhile = gap.slots(margin).min((savable * worth).ceil());
+                let worthwhile = gap.slots(margin).min((PAYBACK * savable * worth).ceil());
                 launch = launch.max(needed.min(worthwhile.max(unavoidable)));
             }
         }

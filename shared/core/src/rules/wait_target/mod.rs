@@ -7,6 +7,7 @@
 //! Inside the rule, times are seconds, capacity is slots, and costs are slot-seconds.
 
 mod backlog;
+mod billing;
 mod finding;
 mod flow;
 mod forecast;
@@ -41,6 +42,8 @@ const BLIND_SLOTS: f64 = 100.0;
 #[serde(default)]
 pub(crate) struct Learned {
     at: Option<Timestamp>,
+    /// Kept for when the fleet is empty.
+    hourly: bool,
     flow: flow::Watch,
     job_time: job_time::JobTime,
     forecast: forecast::Forecast,
@@ -57,14 +60,15 @@ pub(super) fn demand(
     reasons: &mut Vec<Reason>,
 ) -> Demand {
     let elapsed = learned.at.replace(situation.now).map_or(0.0, |at| since(at, situation.now).as_secs_f64());
-    let terms = Terms::new(rule, situation, elapsed);
+    learned.hourly = billing::is_hourly(situation).unwrap_or(learned.hourly);
+    let terms = Terms::new(rule, situation, elapsed, learned.flow.lag(), learned.hourly);
     let slots = Slots::count(situation, &terms, verdict.work_is_hidden);
 
     let flow = learned.flow.observe(situation, &terms, &slots, &mut learned.job_time, &mut learned.waits);
     let pace = learned.flow.correct(learned.job_time.pace(&terms));
     let window = Outlook::window(&terms, &pace);
     learned.forecast.observe(flow.arrived, elapsed, window);
-    let outlook = Outlook::new(&terms, &pace, &slots, flow.waiting, &learned.forecast);
+    let outlook = Outlook::new(&terms, &pace, &slots, flow.in_time, &learned.forecast);
     let price = learned.price.of_a_late_job(&terms);
 
     let wished = outlook.reserve(&terms, &pace, price, flow.quiet_for);
@@ -77,6 +81,11 @@ pub(super) fn demand(
     let mut say = |finding| reasons.push(Reason::WaitTarget { finding });
     say(Finding::need(situation, &terms, &pace, outlook.rate, workers(for_backlog), workers(reserve.keep)));
 
+    let paid_for = billing::paid_for(situation);
+    if paid_for > keep {
+        keep = paid_for;
+        say(Finding::PaidFor { workers: paid_for });
+    }
     let is_measured = learned.job_time.is_measured() || learned.flow.has_seen_work();
     if !is_measured && rule.job_time.is_none() && grow_to > workers(BLIND_SLOTS).max(situation.capacity()) {
         grow_to = workers(BLIND_SLOTS);

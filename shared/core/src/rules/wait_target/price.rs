@@ -16,6 +16,7 @@ const AIM: f64 = 0.046;
 const MEMORY: f64 = 604_800.0;
 /// Misses within this many seconds count as one lump.
 const LUMP_MEMORY: f64 = 1800.0;
+const COLD_START: f64 = 600.0;
 /// Misses come in lumps, so this part of their standard deviation is kept in hand.
 const IN_HAND: f64 = 0.34;
 /// The price moves by a factor of e for an overspend of: the allowance of this many jobs and seconds, of this part of
@@ -53,13 +54,16 @@ pub(super) struct Price {
 impl Price {
     pub fn observe(&mut self, flow: &Flow, is_powerless: bool, spread: f64, elapsed: f64) {
         let left = kept(elapsed, MEMORY);
-        self.seconds.add(left, elapsed);
+        let seconds = self.seconds.add(left, elapsed);
         self.spread.add(left, spread * elapsed);
         let jobs = self.jobs.add(left, flow.arrived);
         let late = if is_powerless { flow.late.min(AIM * flow.started) } else { flow.late };
         self.late.add(left, late);
-        let lump = self.lump.add(kept(elapsed, LUMP_MEMORY), late);
-        self.lumps.add(left, 2.0 * late * lump);
+        // The misses of a cold start must be made up for, but say nothing of the lumps to come.
+        if seconds > COLD_START {
+            let lump = self.lump.add(kept(elapsed, LUMP_MEMORY), late);
+            self.lumps.add(left, 2.0 * late * lump);
+        }
 
         let step = SETTLING * self.overspend().clamp(-2.0, 2.0) * flow.arrived / (jobs + self.jobs_ahead());
         self.settled = Fading::new((self.settled.get() + step).clamp(-RANGE, RANGE));

@@ -17,6 +17,8 @@ const AHEAD_TARGETS: f64 = 0.33;
 /// The variance that arrivals and endings add to a count which lets go of jobs gradually.
 const ARRIVAL_VARIANCE: f64 = 0.4;
 const ENDING_VARIANCE: f64 = 0.5;
+/// The variance that slots add by coming whole.
+const GRAIN: f64 = 1.0;
 /// The least shape of the gamma distribution that its approximation holds for.
 const LEAST_SHAPE: f64 = 0.15;
 /// A slot must be worth more to be launched than to be kept, as a launch has its own cost. These scale the price.
@@ -46,7 +48,7 @@ pub(super) struct Outlook {
     certain: f64,
     shape: f64,
     scale: f64,
-    /// The standard deviation, with one slot more for their coming whole.
+    /// The standard deviation.
     pub spread: f64,
 }
 
@@ -70,7 +72,7 @@ impl Outlook {
         let clump = (ARRIVAL_VARIANCE * forecast.clump() + ENDING_VARIANCE * endings / arrivals).max(1e-3);
         let (shape, scale) = (arrivals / clump + LEAST_SHAPE, clump * slots_per_job);
         let certain = slots.old + (slots.young + waiting) * slots_per_job * Self::lingering(terms, pace);
-        Self { rate, certain, shape, scale, spread: (shape * scale * scale + 1.0).sqrt() }
+        Self { rate, certain, shape, scale, spread: (shape * scale * scale + GRAIN).sqrt() }
     }
 
     pub fn reserve(&self, terms: &Terms, pace: &Pace, mut price: f64, quiet_for: f64) -> Reserve {

@@ -1,7 +1,6 @@
 //! What the rule is given rather than learns.
 
-use crate::Billing;
-use crate::config::{Release, WaitTarget};
+use crate::config::WaitTarget;
 use crate::situation::Situation;
 use crate::tally::WAIT_EDGES;
 
@@ -20,6 +19,7 @@ pub(super) struct Terms {
     pub target: f64,
     /// Even a late job starts within this: twice the target and the boot time.
     pub limit: f64,
+    /// The boot time, and the time that a job takes to show in the counts.
     pub boot: f64,
     /// Since the rule last ran. It is zero the first time.
     pub elapsed: f64,
@@ -32,33 +32,31 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub fn new(rule: &WaitTarget, situation: &Situation, elapsed: f64) -> Self {
-        let Situation { pool, fleet, .. } = situation;
+    pub fn new(rule: &WaitTarget, situation: &Situation, elapsed: f64, lag: f64, hourly: bool) -> Self {
+        let pool = situation.pool;
         let wait = rule.wait.0.as_secs_f64();
         let mut edges = WAIT_EDGES.into_iter().map(f64::from);
         let target = if pool.has_agents() { edges.rfind(|&edge| edge <= wait).unwrap_or(wait) } else { wait };
         let (boot, interval) = (situation.boot_time.as_secs_f64(), pool.interval.as_secs_f64());
-        let by_the_hour = || fleet.workers.iter().filter(|worker| worker.billing == Billing::Hourly).count();
+        // A schedule that cannot keep the interval runs once a minute.
+        let tick = if elapsed > 1.5 * interval { interval.max(elapsed.min(60.0)) } else { interval };
+        // Late counts bring launches forward as far as they can go. They are too uncertain a cause to pay for spares.
+        let lag = lag.min(target - boot - tick).max(0.0);
         Self {
             target,
             limit: 2.0 * (target + boot),
-            boot,
+            boot: boot + lag,
             elapsed,
-            // A schedule that cannot keep the interval runs once a minute.
-            tick: if elapsed > 1.5 * interval { interval.max(elapsed.min(60.0)) } else { interval },
+            tick,
             guess: rule.job_time.map_or(UNKNOWN_JOB_TIME, |span| span.0.as_secs_f64()),
             idle_time: pool.idle_time.0.as_secs_f64(),
-            hourly: match pool.release() {
-                Release::Minute55 => true,
-                Release::WhenIdle => false,
-                Release::Auto => 2 * by_the_hour() > fleet.workers.len(),
-            },
+            hourly,
         }
     }
 
     /// Whether a worker that is launched for a job is up in time for it.
     pub fn boots_in_time(&self) -> bool {
-        self.target >= self.boot + self.tick
+        self.target + 1e-6 >= self.boot + self.tick
     }
 
     /// The time that a worker is paid for before its first job and after its last.

@@ -13,6 +13,8 @@ use crate::situation::Situation;
 const MINUTES_KEPT: usize = 8;
 /// The bounds on the job time forget over this many seconds of work.
 const MEMORY: f64 = 1800.0;
+/// When this many jobs end in a tick, arrivals are taken to hide half of them.
+const HIDING: f64 = 3.0;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,7 +66,7 @@ impl Unreported {
         self.match_rates(situation, terms, busy_time, job_time);
 
         // An arrival hides an ending in the same tick. That is rare while few end, and the rule once many do.
-        let ended = fall.max(expected * expected / (1.0 + expected));
+        let ended = fall.max(expected.powi(3) / (expected.powi(2) + HIDING.powi(2)));
         (ended + slots.busy() - before).max(0.0)
     }
 

@@ -125,20 +125,22 @@ fn against_tuned_peers(suite: &Suite, handicap: Handicap, each_case: bool) -> Re
 /// On each load, the cheapest of the peers' models that meets the target at its defaults.
 fn against_default_peers(suite: &Suite) -> Result<()> {
     let (pool, setup) = (wait_target_pool(DEFAULT_TARGET, None)?, Setup::default());
-    let (mut our_idle, mut their_idle, mut loads) = (0.0, 0.0, 0);
+    let (mut our_idle, mut their_idle, mut loads, mut on_all) = (0.0, 0.0, 0, 0.0);
     for load in &suite.loads {
+        let idle = ours(load, DEFAULT_TARGET, setup, NONE)?.idle_share;
+        on_all += idle / suite.loads.len() as f64;
         let runs = Peer::all(DEFAULT_TARGET.as_secs_f64()).map(|peer| peer.replay(&load.trace, &pool, &setup));
         let scores = runs.into_iter().flatten().map(|run| run.score()).filter(|score| meets(score, DEFAULT_TARGET));
         if let Some(best) = scores.map(|score| score.idle_share).reduce(f64::min) {
-            our_idle += ours(load, DEFAULT_TARGET, setup, NONE)?.idle_share;
+            our_idle += idle;
             (their_idle, loads) = (their_idle + best, loads + 1);
         }
     }
+    println!("At 120 s, billed per second, our idle share is {:.1}%.", 100.0 * on_all);
     match loads {
-        0 => println!("At 120 s, billed per second, no peer meets the target at its defaults."),
+        0 => println!("No peer meets that target at its defaults."),
         _ => println!(
-            "At 120 s, billed per second, on the {loads} of {} loads where a peer meets it at its defaults: idle share \
-             {:.1}% v {:.1}%, ratio {:.2}",
+            "On the {loads} of {} loads where a peer meets that target at its defaults: {:.1}% v {:.1}%, ratio {:.2}",
             suite.loads.len(),
             100.0 * our_idle / f64::from(loads),
             100.0 * their_idle / f64::from(loads),
