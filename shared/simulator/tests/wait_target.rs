@@ -7,10 +7,10 @@ use headcount_core::config::{Pool, WorkerMode};
 use headcount_simulator::workload::{KINDS, Workload};
 use headcount_simulator::{Setup, Trace, replay, replay_watched, wait_target_pool};
 
-/// Eight hours of a named kind of load.
+/// A day of a named kind of load.
 fn load(kind: &str) -> Trace {
     let (_, workload) = KINDS.into_iter().find(|(name, _)| *name == kind).unwrap();
-    let span = 8.0 * 3600.0;
+    let span = 24.0 * 3600.0;
     Workload { span, jobs: workload.jobs * span / workload.span, ..workload }.generate(3).unwrap()
 }
 

@@ -11,19 +11,19 @@ use crate::fading::{Fading, kept};
 
 const AVERAGES: usize = 4;
 /// The fastest average's memory in seconds, and the factor from each to the next.
-const FASTEST: f64 = 130.0;
-const SLOWER: f64 = 7.0;
+const FASTEST: f64 = 120.0;
+const SLOWER: f64 = 8.0;
 /// Every average starts out with this many seconds of no arrivals.
 const HEAD_START: f64 = 10.0;
 /// No average drops out of the blend: after a long silence only the slowest says that jobs may come back.
 const LEAST_WEIGHT: f64 = 0.02;
 /// An even blend weighs as much as this many scored forecasts.
-const EVEN_BLEND: f64 = 12.0;
+const EVEN_BLEND: f64 = 6.0;
 const BLEND_MEMORY: f64 = 172_800.0;
-const CLUMP_MEMORY: f64 = 4800.0;
+const CLUMP_MEMORY: f64 = 4200.0;
 /// Until forecasts have been scored for about this many seconds, jobs are taken to come in clumps of this size.
-const FIRST_CLUMP: f64 = 4.8;
-const FIRST_CLUMP_FOR: f64 = 760.0;
+const FIRST_CLUMP: f64 = 5.0;
+const FIRST_CLUMP_FOR: f64 = 750.0;
 
 type Rates = [Fading; AVERAGES];
 

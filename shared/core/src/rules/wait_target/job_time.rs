@@ -13,9 +13,9 @@ use crate::fading::{Fading, kept};
 pub(super) const ENOUGH_JOBS: f64 = 5.0;
 /// Seconds of work over which the usual pace forgets. It forgets nothing while the pool is idle.
 const USUAL_MEMORY: f64 = 86_400.0;
-const RECENT_MEMORY: f64 = 200.0;
+const RECENT_MEMORY: f64 = 160.0;
 /// Against recent jobs, the usual pace weighs as much as this many.
-const USUAL_JOBS: f64 = 60.0;
+const USUAL_JOBS: f64 = 75.0;
 const SHORTEST: f64 = 0.001;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

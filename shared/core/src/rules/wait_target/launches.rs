@@ -6,21 +6,21 @@ use super::slots::Slots;
 use super::terms::Terms;
 
 /// Job times vary more than at random, and their mean is only an estimate: the variance for each ending counted on.
-const ENDING_VARIANCE: f64 = 3.5;
+const ENDING_VARIANCE: f64 = 3.0;
 /// A slot is launched ahead of the last chance only if this part of its later jobs are already waiting for it.
-const EARLY_FILL: f64 = 0.3;
+const EARLY_FILL: f64 = 0.25;
 /// A shortfall of this part of a job is let go.
 const NEGLIGIBLE: f64 = 0.2;
 /// The standard deviations of bad luck to cover at the last chance: for the target at most, and for the limit.
-const MOST_MARGIN: f64 = 3.3;
-const LIMIT_MARGIN: f64 = 0.9;
+const MOST_MARGIN: f64 = 3.0;
+const LIMIT_MARGIN: f64 = 1.0;
 /// The margin for the target grows with the logarithm of what a slot saves over this many times its cost.
-const BREAK_EVEN: f64 = 2.6;
-const MARGIN_SLOPE: f64 = 1.25;
+const BREAK_EVEN: f64 = 2.8;
+const MARGIN_SLOPE: f64 = 1.5;
 /// All the slots launched may cost this part of the price of all the jobs that they could save.
-const PAYBACK: f64 = 1.0;
+const PAYBACK: f64 = 0.8;
 /// How hard to catch up with a queue that is already late.
-const CATCH_UP: f64 = 5.0;
+const CATCH_UP: f64 = 2.5;
 
 /// How far the fleet falls short of starting some jobs by a deadline.
 struct Gap {

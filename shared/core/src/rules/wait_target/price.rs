@@ -11,30 +11,32 @@ use crate::fading::{Fading, kept};
 
 /// The share of jobs that may be late, and the share to aim at.
 pub(super) const ALLOWED: f64 = 0.05;
-const AIM: f64 = 0.046;
+const AIM: f64 = 0.045;
 /// The share is kept over about a week.
 const MEMORY: f64 = 604_800.0;
 /// Misses within this many seconds count as one lump.
 const LUMP_MEMORY: f64 = 1800.0;
 const COLD_START: f64 = 600.0;
 /// Misses come in lumps, so this part of their standard deviation is kept in hand.
-const IN_HAND: f64 = 0.34;
+const IN_HAND: f64 = 0.25;
 /// The price moves by a factor of e for an overspend of: the allowance of this many jobs and seconds, of this part of
 /// all jobs, and this part of the deviation.
-const PATIENT_JOBS: f64 = 280.0;
+const PATIENT_JOBS: f64 = 250.0;
 const PATIENT_SECONDS: f64 = 10_000.0;
-const PATIENT_SHARE: f64 = 0.0175;
-const PATIENT_DEVIATIONS: f64 = 0.11;
+const PATIENT_SHARE: f64 = 0.015;
+const PATIENT_DEVIATIONS: f64 = 0.12;
 /// How fast a lasting overspend is built into the price.
-const SETTLING: f64 = 1.2;
-/// The logarithm of the price moves at most this far either way.
-const RANGE: f64 = 5.0;
+const SETTLING: f64 = 1.5;
+/// How far the logarithm of the price may move. Were it to fall far in good times, the next large burst would be let
+/// go whole.
+const LOWEST: f64 = -1.5;
+const HIGHEST: f64 = 5.0;
 /// The starting price, in spreads for each allowed miss.
-const START_PER_SECOND: f64 = 6.2;
-const START_HOURLY: f64 = 1.8;
+const START_PER_SECOND: f64 = 5.0;
+const START_HOURLY: f64 = 1.2;
 /// Where a launch can still save a job, the starting price is at most this many launches.
-const LAUNCHES_PER_SECOND: f64 = 3.1;
-const LAUNCHES_HOURLY: f64 = 0.32;
+const LAUNCHES_PER_SECOND: f64 = 2.7;
+const LAUNCHES_HOURLY: f64 = 0.45;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -66,7 +68,7 @@ impl Price {
         }
 
         let step = SETTLING * self.overspend().clamp(-2.0, 2.0) * flow.arrived / (jobs + self.jobs_ahead());
-        self.settled = Fading::new((self.settled.get() + step).clamp(-RANGE, RANGE));
+        self.settled = Fading::new((self.settled.get() + step).clamp(LOWEST, HIGHEST));
     }
 
     pub fn of_a_late_job(&self, terms: &Terms) -> f64 {
@@ -77,7 +79,7 @@ impl Price {
         if terms.boots_in_time() {
             price = price.min(launches * terms.launch_cost());
         }
-        price * (self.overspend() + self.settled.get()).clamp(-RANGE, RANGE).exp()
+        price * (self.overspend() + self.settled.get()).clamp(LOWEST, HIGHEST).exp()
     }
 
     pub fn is_overspent(&self) -> bool {

@@ -13,21 +13,21 @@ use crate::fading::{Fading, kept};
 
 /// How far to look ahead, in boot times plus targets.
 const AHEAD_BOOTS: f64 = 0.5;
-const AHEAD_TARGETS: f64 = 0.33;
+const AHEAD_TARGETS: f64 = 0.3;
 /// The variance that arrivals and endings add to a count which lets go of jobs gradually.
-const ARRIVAL_VARIANCE: f64 = 0.4;
+const ARRIVAL_VARIANCE: f64 = 0.33;
 const ENDING_VARIANCE: f64 = 0.5;
 /// The variance that slots add by coming whole.
-const GRAIN: f64 = 1.0;
+const GRAIN: f64 = 0.7;
 /// The least shape of the gamma distribution that its approximation holds for.
 const LEAST_SHAPE: f64 = 0.15;
 /// A slot must be worth more to be launched than to be kept, as a launch has its own cost. These scale the price.
-const GROW_PER_SECOND: f64 = 0.35;
-const GROW_HOURLY: f64 = 0.2;
-const KEEP_HOURLY: f64 = 4.9;
+const GROW_PER_SECOND: f64 = 0.3;
+const GROW_HOURLY: f64 = 0.27;
+const KEEP_HOURLY: f64 = 9.0;
 /// A slot that spares a launch is worth this much of the price, and at most this many times the launches spared.
 const RESCUE_PRICE: f64 = 0.65;
-const RESCUE_PREMIUM: f64 = 1.3;
+const RESCUE_PREMIUM: f64 = 1.7;
 /// Where only spares can meet the target, they still go after this many seconds without a job.
 const LONGEST_QUIET: f64 = 43_200.0;
 

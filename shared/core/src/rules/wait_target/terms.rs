@@ -12,7 +12,7 @@ const SHUTDOWN: f64 = 10.0;
 const IDLE_PART_OF_HOUR: f64 = 2000.0;
 /// A job is old after this many seconds, plus this part of the target.
 const OLD_AGE: f64 = 120.0;
-const OLD_SHARE: f64 = 0.4;
+const OLD_SHARE: f64 = 0.33;
 
 pub(super) struct Terms {
     /// The wait, rounded down to one that agents' reports can tell exactly.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use headcount_core::Billing;
 use headcount_simulator::Trace;
-use headcount_simulator::workload::KINDS;
+use headcount_simulator::workload::{KINDS, Workload};
 use serde::Deserialize;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -66,17 +66,17 @@ pub fn from_folder(folder: &Path, peers: Option<&Path>) -> Result<Suite> {
 
 /// The generated loads that were among those the rule's constants were chosen on, and relatives that were not.
 pub fn generated() -> Result<[Suite; 2]> {
-    let mut dice = fastrand::Rng::with_seed(99);
+    let mut dice = fastrand::Rng::with_seed(2027);
     let relatives = KINDS.map(|(name, workload)| (name, workload.varied(&mut dice)));
-    let generate = |kinds: [_; 12], first_seed: u64| {
+    let generate = |kinds: [(&'static str, Workload); KINDS.len()], first_seed: u64| {
         move |name: &str| {
             let (seed, (_, workload)) = (first_seed..).zip(kinds).find(|(_, (kind, _))| *kind == name).ok_or(name)?;
-            Ok(headcount_simulator::workload::Workload::generate(&workload, seed)?)
+            Ok(workload.generate(seed)?)
         }
     };
     Ok([
         suite("Generated, tuned on", include_bytes!("tuned-on.csv"), generate(KINDS, 1))?,
-        suite("Generated, held back", include_bytes!("held-back.csv"), generate(relatives, 101))?,
+        suite("Generated, held back", include_bytes!("held-back.csv"), generate(relatives, 301))?,
     ])
 }
 
