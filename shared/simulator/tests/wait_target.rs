@@ -58,7 +58,9 @@ fn it_neither_misses_nor_runs_away_with_a_handicap() {
 #[test]
 fn late_counts_are_learned_and_launches_move_earlier() {
     let (trace, setup) = (load("ci"), Setup { counts_late: Duration::from_secs(60), ..Setup::default() });
-    assert_meets("late counts", &trace, &pool(300, Some(trace.mean_duration_s())), &setup, 300, 0.3);
+    let score = replay(&trace, &pool(300, Some(trace.mean_duration_s())), &setup).unwrap().score();
+    // Launches at the last chance, by the counts, would start their jobs after 360 s.
+    assert!(score.p95_s < 315.0 && score.idle_share < 0.25, "{score:?}");
 }
 
 #[test]

@@ -20,6 +20,8 @@ const LAG_TICKS: f64 = 100.0;
 /// Less than this is noise, and more than this has another cause, such as retries.
 const SHORTEST_LAG: f64 = 8.0;
 const LONGEST_LAG: f64 = 75.0;
+/// Late counts also show jobs as waiting after they have started, which hides part of the lag.
+const LAG_MARGIN: f64 = 2.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Flow {
@@ -134,7 +136,7 @@ impl Watch {
     /// How long a job waits before the queue's count shows it.
     pub fn lag(&self) -> f64 {
         let lag = self.unseen.0.get() / (self.unseen.1.get() + LAG_JOBS / 10.0);
-        if lag > SHORTEST_LAG { lag.min(LONGEST_LAG) } else { 0.0 }
+        if lag > SHORTEST_LAG { (LAG_MARGIN * lag).min(LONGEST_LAG) } else { 0.0 }
     }
 
     pub fn backlog(&self) -> &Backlog {
