@@ -13,6 +13,10 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
             (_, Some(drain)) if drain.phase != Phase::Asked => {
                 plan.actions.push(Action::FinishLeave { worker, proof: Proof::Drained(drain) });
             }
+            // With no agent to ask, the hook holds it while jobs run that may be its own, until the hook times out.
+            (None, _) if !situation.load.complete || situation.load.running > situation.census.reported_jobs => {
+                waiting += 1
+            }
             (None, _) => plan.actions.push(Action::FinishLeave { worker, proof: Proof::NeverReported }),
             (Some(report), drain) => {
                 waiting += 1;

@@ -194,6 +194,16 @@ fn a_termination_that_we_did_not_start_waits_for_the_job() {
 }
 
 #[test]
+fn a_leaving_worker_with_no_agent_is_held_while_it_may_have_a_job() {
+    let mut world = world("", 1, &["w1"]);
+    (world.worker("w1").state, world.worker("w1").agent.report) = (WorkerState::Leaving, None);
+    world.run(600, 60);
+    assert_eq!(world.ids(), ["w1", "w2"]);
+    world.jobs(0, 0).tick();
+    assert_eq!(world.ids(), ["w2"]);
+}
+
+#[test]
 fn a_manual_scale_in_goes_through_a_drain() {
     let mut world = world("release = 'minute-55'", 4, &["w1"]);
     world.tick();
