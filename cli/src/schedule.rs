@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use console::style;
 use headcount_core::config::{Config, Profile};
 use headcount_core::profiles::{Days, Hours, Opening, hidden_periods, period_at_minute};
@@ -11,7 +11,7 @@ use headcount_engine::printable;
 use jiff::Timestamp;
 
 use crate::config_file::ConfigFile;
-use crate::{Globals, output, when};
+use crate::{Globals, Usage, output, when};
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 const MINUTES_PER_DAY: u32 = 24 * 60;
@@ -29,7 +29,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let config = ConfigFile::named(globals)?.read()?;
+        let file = ConfigFile::named(globals)?;
+        let (config, name) = (file.read()?, file.name().display());
+        let is_empty = config.pools.is_empty() && config.profiles.is_empty();
+        ensure!(!is_empty, Usage(format!("{name} has no pools and no profiles; add a [profiles.NAME] table")));
         let time = self.at.unwrap_or_else(Timestamp::now);
         let openings: BTreeMap<_, _> = config.profiles.iter().map(|(name, profile)| (name, profile.at(time))).collect();
         output::result(globals.json, &openings, || {

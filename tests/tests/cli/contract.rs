@@ -78,6 +78,7 @@ fn bad_usage_exits_2_and_names_the_fix() -> Result<()> {
         ("record a", "is not in SQS"),
         ("record --queue q --last 16d", "use 1m to 15d"),
         ("run --config empty.toml", "has no pools"),
+        ("schedule --config empty.toml", "has no pools and no profiles"),
         ("run --once --config custom.toml", "there is no custom queue \"q\""),
     ] {
         site.run(line)?.expect(2, &[saying]);
