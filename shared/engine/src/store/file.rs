@@ -1,9 +1,8 @@
 //! A store in one SQLite file, which the daemon, its commands and agents on the same machine can share.
 
-use std::collections::VecDeque;
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,54 +19,35 @@ const LAYOUT: u32 = 1;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The file is created by the first write, so that commands which only read leave nothing behind.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct FileStore {
     path: PathBuf,
     connection: Arc<Mutex<Option<Connection>>>,
-    /// One blocking task works through these. A task for each would cost two switches of thread a call.
-    errands: Arc<Mutex<VecDeque<Errand>>>,
+    /// Callers queue here, not on the blocking pool, which would start a thread for each.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
-
-type Errand = Box<dyn FnOnce(&mut Option<Connection>) + Send>;
 
 impl FileStore {
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), connection: Arc::default(), errands: Arc::default() }
-    }
-
-    fn enqueue(&self, errand: Errand) {
-        let mut waiting = lock(&self.errands);
-        waiting.push_back(errand);
-        if waiting.len() == 1 {
-            let (connection, errands) = (Arc::clone(&self.connection), Arc::clone(&self.errands));
-            tokio::task::spawn_blocking(move || {
-                let mut connection = lock(&connection);
-                std::iter::from_fn(|| lock(&errands).pop_front()).for_each(|errand| errand(&mut connection));
-            });
-        }
+        Self { path: path.into(), connection: Arc::default(), turn: Arc::default() }
     }
 
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> Fallible<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        let (path, (reply, replied)) = (self.path.clone(), tokio::sync::oneshot::channel());
-        self.enqueue(Box::new(move |slot| {
-            // A caller that has given up must not have its write land long after.
-            if !reply.is_closed() {
-                let open = slot.take().map_or_else(|| open(&path), Ok);
-                let _ = reply.send(open.and_then(|open| work(slot.insert(open))));
-            }
-        }));
-        replied.await.map_err(Into::into).and_then(|result| result).map_err(|error| {
+        let _turn = self.turn.lock().await;
+        let (path, connection) = (self.path.clone(), Arc::clone(&self.connection));
+        let task = tokio::task::spawn_blocking(move || {
+            let mut slot = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let open = slot.take().map_or_else(|| open(&path), Ok)?;
+            work(slot.insert(open))
+        });
+        task.await.map_err(Into::into).and_then(|result| result).map_err(|error| {
             let path = self.path.display();
             Failure::uncertain(format!("the state file {path} cannot be used ({error}); check the state setting"))
         })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn open(path: &Path) -> Fallible<Connection> {
