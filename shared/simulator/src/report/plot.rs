@@ -9,6 +9,7 @@ pub(super) const BLUE: RGBColor = RGBColor(37, 99, 235);
 pub(super) const ORANGE: RGBColor = RGBColor(245, 158, 11);
 pub(super) const SLATE: RGBColor = RGBColor(100, 116, 139);
 const GRID: RGBColor = RGBColor(232, 236, 242);
+const DASHES: u32 = 55;
 const SIZE: (u32, u32) = (560, 210);
 
 pub(super) struct Series<'a> {
@@ -77,7 +78,9 @@ impl Plot<'_> {
             chart.draw_series(AreaSeries::new(series.values.iter().enumerate().flat_map(level), 0.0, series.colour))?;
         }
         if let Some((_, level)) = self.mark {
-            chart.draw_series(DashedLineSeries::new([(0.0, level), (end, level)], 5, 4, BLACK.into()))?;
+            // Plotters' own dashes call `hypotf`, which would tie the binary to a newer glibc than Amazon Linux has.
+            let dash = |index: u32| [0.0, 0.6].map(|part| ((f64::from(index) + part) * end / f64::from(DASHES), level));
+            chart.draw_series((0..DASHES).map(|index| PathElement::new(dash(index), BLACK)))?;
         }
         drop((chart, area));
         Ok(svg)
