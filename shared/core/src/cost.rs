@@ -29,6 +29,8 @@ pub const WRITES_PER_TICK: u32 = 2;
 pub const WRITES_PER_READING: u32 = 1;
 /// A pool's item, in the kilobytes by which writes are billed.
 pub const ITEM_KB: f64 = 2.0;
+/// What the wait-target rule has learned makes it larger.
+const WAIT_TARGET_ITEM_KB: f64 = 4.0;
 
 /// The share of the month in which jobs wait, and of its hours in which there is a surplus and a release.
 const BUSY_SHARE: f64 = 1.0 / 3.0;
@@ -73,7 +75,7 @@ pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
     // From a file, no pool has WorkersToAdd, and the alarms watch three steady series of the whole stack.
     let series = each_pool(&|pool| series(pool, deployment)) + if from_file { 3.0 - pools } else { 0.0 };
     let metric_reads = each_pool(&|pool| sqs(pool) * metric_reads_per_minute(pool)) * MINUTES;
-    let writes = pools * (ticks * f64::from(WRITES_PER_TICK) + MINUTES * f64::from(WRITES_PER_READING)) * ITEM_KB;
+    let writes = each_pool(&item_kb) * (ticks * f64::from(WRITES_PER_TICK) + MINUTES * f64::from(WRITES_PER_READING));
     let log_lines = pools * (ticks + MINUTES) + 2.0 * MINUTES;
 
     let mut items = vec![
@@ -98,8 +100,8 @@ pub fn of_daemon(config: &Config) -> Estimate {
     let ticks = MINUTES * 60.0 / config.interval().as_secs_f64();
     // There is no publisher to read the age.
     let metric_reads = each_pool(&|pool| sqs(pool) * (metric_reads_per_minute(pool) - BUSY_SHARE)) * MINUTES.min(ticks);
-    let items_kept = if matches!(config.state, StateLocation::DynamoDb { .. }) { config.pools.len() } else { 0 };
-    let writes = items_kept as f64 * ticks * f64::from(WRITES_PER_TICK) * ITEM_KB;
+    let stored_kb = if matches!(config.state, StateLocation::DynamoDb { .. }) { each_pool(&item_kb) } else { 0.0 };
+    let writes = stored_kb * ticks * f64::from(WRITES_PER_TICK);
     let mut items = vec![
         item("CloudWatch reads", metric_reads, "metrics", CLOUDWATCH_CALL),
         item("DynamoDB writes", writes, "units", DYNAMODB_WRITE),
@@ -111,6 +113,10 @@ pub fn of_daemon(config: &Config) -> Estimate {
 
 fn item(what: &'static str, quantity: f64, unit: &'static str, price: f64) -> Item {
     Item { what, quantity, unit, dollars: quantity * price }
+}
+
+fn item_kb(pool: &Pool) -> f64 {
+    if matches!(pool.rule, Rule::WaitTarget(_)) { WAIT_TARGET_ITEM_KB } else { ITEM_KB }
 }
 
 fn sqs(pool: &Pool) -> f64 {
