@@ -22,6 +22,8 @@ use workload::{Kind, Pod, Workload};
 /// How long a release waits for the controller to react, and how often it looks.
 const CONTROLLER_WAIT: Duration = Duration::from_secs(4);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// No pod starts this quickly.
+const LINGERING: Duration = Duration::from_millis(400);
 const PENDING: &str = "status.phase=Pending";
 
 pub struct Kubernetes {
@@ -71,7 +73,8 @@ async fn withdraw_replacement(workload: &Workload<'_>, before: &[Pod]) -> Result
         if let Some(replacement) = pending.iter().find(|pod| !known.contains(pod.metadata.uid.as_str())) {
             // Without the cost, another pod that has not started may go in its place, which does no harm.
             let _ = workload.make_cheapest(replacement).await;
-            return workload.shrink_by_one().await;
+            workload.shrink_by_one().await?;
+            return see_it_withdrawn(workload, &known).await;
         }
         sleep(LOOK_EVERY).await;
     }
@@ -80,6 +83,23 @@ async fn withdraw_replacement(workload: &Workload<'_>, before: &[Pod]) -> Result
         return workload.shrink_by_one().await;
     }
     Err(Failure::refused("the pod was deleted, but its replacement started before the size could be lowered"))
+}
+
+/// Should the controller be so slow that the replacement starts first, it would remove another pod. So a replacement
+/// that lingers is deleted, which leaves the controller a newer one to remove, or none.
+async fn see_it_withdrawn(workload: &Workload<'_>, known: &BTreeSet<&str>) -> Result<(), Failure> {
+    let (deadline, mut pause) = (Instant::now() + CONTROLLER_WAIT, LOOK_EVERY);
+    while Instant::now() < deadline {
+        sleep(pause).await;
+        let pending = live_pods(workload, PENDING).await?;
+        let Some(lingering) = pending.iter().find(|pod| !known.contains(pod.metadata.uid.as_str())) else { break };
+        if pause == LINGERING {
+            // The controller may just have removed it.
+            let _ = workload.delete(lingering).await;
+        }
+        pause = LINGERING.min(2 * pause);
+    }
+    Ok(())
 }
 
 #[async_trait]
