@@ -59,8 +59,14 @@ impl Engine {
             let bid =
                 |(connected, turn): (&Connected, &Result<Turn, _>)| self.bid(&connected.pool, turn.as_ref().ok(), now);
             let bids: Vec<Bid> = group.pools.iter().zip(&turns).map(bid).collect();
-            for (turn, share) in turns.iter_mut().zip(share_out(budget, &bids)) {
-                turn.iter_mut().for_each(|turn| turn.observation.share = Some(share));
+            let overdrawn = bids.iter().map(|bid| u64::from(bid.size)).sum::<u64>() > u64::from(budget);
+            for (turn, mut share) in turns.iter_mut().zip(share_out(budget, &bids)) {
+                let Ok(Turn { observation, .. }) = turn else { continue };
+                if overdrawn {
+                    // A size that was lately asked for counts against the others, but is no right to ask again.
+                    share.available = share.available.min(size_of(observation).unwrap_or(0));
+                }
+                observation.share = Some(share);
             }
         }
         join_all(group.pools.iter().zip(turns).map(|(connected, turn)| async move {
@@ -124,8 +130,15 @@ impl Engine {
             actions.into_iter().map(|action| Outcome { action, result: Effect::DryRun }).collect()
         } else {
             let no_shrinking = errors.first().map(Failure::to_string);
-            errors.extend(self.publish_terms(&mut turn).await.err());
-            self.act(&mut turn, actions, no_shrinking, deadline).await
+            match self.publish_terms(&mut turn).await {
+                Ok(()) => self.act(&mut turn, actions, no_shrinking, deadline).await,
+                // A worker that found no terms would work unrestricted, so none is launched yet.
+                Err(failure) => {
+                    let outcomes = all_refused(actions, format!("the agents' terms could not be saved: {failure}"));
+                    errors.push(failure);
+                    outcomes
+                }
+            }
         };
         for Outcome { action, result } in outcomes.iter().filter(|outcome| outcome.result != Effect::Done) {
             turn.state.memory.not_done(action, result.is_uncertain());
@@ -173,9 +186,7 @@ impl Engine {
         if !actions.iter().all(Action::is_upkeep)
             && let Err(failure) = turn.book.save(&turn.lease, &turn.state, true).await
         {
-            let result =
-                Effect::Failed { failure: Failure::refused(format!("the state could not be saved: {failure}")) };
-            return actions.into_iter().map(|action| Outcome { action, result: result.clone() }).collect();
+            return all_refused(actions, format!("the state could not be saved: {failure}"));
         }
         let mut actor = Actor {
             connected: turn.connected,
@@ -231,6 +242,11 @@ impl Engine {
     fn memory_store(&self) -> Arc<dyn store::Store> {
         self.scratch.clone().unwrap_or_else(|| self.store())
     }
+}
+
+fn all_refused(actions: Vec<Action>, why: String) -> Vec<Outcome> {
+    let result = Effect::Failed { failure: Failure::refused(why) };
+    actions.into_iter().map(|action| Outcome { action, result: result.clone() }).collect()
 }
 
 /// The workers that a fleet has or has been asked for.

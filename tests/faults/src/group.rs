@@ -13,7 +13,8 @@ use crate::worker::Instance;
 const TURN: Duration = Duration::from_secs(5);
 const HOOK_TIMEOUT: Duration = Duration::from_secs(1800);
 const SHUTDOWN: Duration = Duration::from_secs(10);
-/// Nothing can exclude a person's change between a reading and a write, so limits are not checked so soon after one.
+/// Nothing can exclude a person's change between a reading and a write, so limits are not checked until this long
+/// after a reading has shown it.
 const OPERATOR_RACE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -22,7 +23,8 @@ pub struct Group {
     pub instances: Vec<Instance>,
     pub controls: Controls,
     pub no_capacity_until: Option<Instant>,
-    pub operated_at: Option<Instant>,
+    pub operation_unread: bool,
+    operation_read_at: Option<Instant>,
     launched: u32,
     stale_reading: FleetReading,
 }
@@ -41,7 +43,7 @@ impl Group {
     }
 
     fn was_just_operated(&self) -> bool {
-        self.operated_at.is_some_and(|at| at.elapsed() < OPERATOR_RACE)
+        self.operation_unread || self.operation_read_at.is_some_and(|at| at.elapsed() < OPERATOR_RACE)
     }
 
     fn reading(&self) -> FleetReading {
@@ -123,12 +125,18 @@ fn doom(cloud: &mut Cloud, pool: &str, id: &str) -> Result<(), Failure> {
 #[async_trait]
 impl Fleet for RemoteGroup {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
-        self.call(|cloud, pool| {
+        let read = self.call(|cloud, pool| {
             let stale = cloud.fault("stale fleet reading", 0.1);
             let group = cloud.group(pool);
             Ok(if stale && group.stale_reading.zones > 0 { group.stale_reading.clone() } else { group.reading() })
-        })
-        .await
+        });
+        let reading = read.await?;
+        let mut cloud = self.world.lock();
+        let group = cloud.group(&self.pool);
+        if reading.desired == group.desired && std::mem::take(&mut group.operation_unread) {
+            group.operation_read_at = Some(Instant::now());
+        }
+        Ok(reading)
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {

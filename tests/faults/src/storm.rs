@@ -39,11 +39,12 @@ fn break_group(cloud: &mut Cloud, pool: &str) {
     if cloud.fault("failed launches", 0.008) {
         cloud.group(pool).no_capacity_until = Some(Instant::now() + cloud.between(30.0, 300.0));
     }
-    if cloud.fault("operator's resize", 0.01) {
+    // Until the scaler has once run, agents work unrestricted and nothing is promised.
+    if cloud.group(pool).controls.owner.is_some() && cloud.fault("operator's resize", 0.01) {
         let desired = cloud.rng.u32(0..=8);
         cloud.say(|| format!("an operator resizes {pool} to {desired}"));
         let group = cloud.group(pool);
-        (group.desired, group.operated_at) = (desired, Some(Instant::now()));
+        (group.desired, group.operation_unread) = (desired, true);
     }
     if cloud.fault("instance refresh", 0.004) {
         cloud.group(pool).instances.iter_mut().for_each(|instance| instance.worker.outdated = true);

@@ -14,6 +14,13 @@ fn no_seed_breaks_a_promise() {
 }
 
 #[test]
+fn seeds_that_once_found_a_fault_stay_clean() {
+    for seed in [680, 747, 1595, 3574, 7077, 7757] {
+        assert_eq!(run(seed, Handshake::On, false).violations, [""; 0]);
+    }
+}
+
+#[test]
 fn without_the_handshake_the_race_is_found() {
     let found = run_all(0..10, Handshake::Off);
     assert!(found.violations.iter().any(|violation| violation.contains("we ended a busy worker")), "{found:?}");
