@@ -46,7 +46,7 @@ impl Kubernetes {
         loop {
             let workload = self.workload().await?;
             let pods = live_pods(&workload, "").await?;
-            if workload.is_seen() && !workload.is_rolling_out() && pods.len() <= workload.replicas as usize {
+            if workload.is_seen() && workload.is_uniform(pods.len()) && pods.len() <= workload.replicas as usize {
                 return Ok((workload, pods));
             } else if Instant::now() > deadline {
                 return Err(Failure::refused(format!("Kubernetes is still changing the pods of {}", workload.name)));

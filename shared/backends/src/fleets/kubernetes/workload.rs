@@ -168,6 +168,12 @@ impl<'a> Workload<'a> {
         self.kind == Kind::Deployment && self.number("/status/replicas") > self.number("/status/updatedReplicas")
     }
 
+    /// Whether this many pods are all known to have the newest template. A status that lags shows no rollout either.
+    pub fn is_uniform(&self, pods: usize) -> bool {
+        self.kind == Kind::StatefulSet
+            || (!self.is_rolling_out() && self.number("/status/updatedReplicas") >= pods as u64)
+    }
+
     /// Whether the controller has seen the latest change, which might begin a rollout.
     pub fn is_seen(&self) -> bool {
         self.number("/status/observedGeneration") >= self.number("/metadata/generation")
