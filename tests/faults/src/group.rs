@@ -14,7 +14,7 @@ const TURN: Duration = Duration::from_secs(5);
 const HOOK_TIMEOUT: Duration = Duration::from_secs(1800);
 const SHUTDOWN: Duration = Duration::from_secs(10);
 /// Nothing can exclude a person's change between a reading and a write, so limits are not checked until this long
-/// after a reading has shown it.
+/// after a tick has stored a reading that shows it.
 const OPERATOR_RACE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -23,8 +23,9 @@ pub struct Group {
     pub instances: Vec<Instance>,
     pub controls: Controls,
     pub no_capacity_until: Option<Instant>,
-    pub operation_unread: bool,
-    operation_read_at: Option<Instant>,
+    /// The size that an operator set.
+    pub unrecorded_operation: Option<u32>,
+    operation_recorded_at: Option<Instant>,
     launched: u32,
     stale_reading: FleetReading,
 }
@@ -42,8 +43,16 @@ impl Group {
         self.no_capacity_until.is_some_and(|until| Instant::now() < until)
     }
 
+    /// A tick has read this size, and stored it.
+    pub fn was_recorded_at(&mut self, desired: Option<u32>) {
+        let shows_it = desired == self.unrecorded_operation || desired == Some(self.desired);
+        if shows_it && self.unrecorded_operation.take().is_some() {
+            self.operation_recorded_at = Some(Instant::now());
+        }
+    }
+
     fn was_just_operated(&self) -> bool {
-        self.operation_unread || self.operation_read_at.is_some_and(|at| at.elapsed() < OPERATOR_RACE)
+        self.unrecorded_operation.is_some() || self.operation_recorded_at.is_some_and(|at| at.elapsed() < OPERATOR_RACE)
     }
 
     fn reading(&self) -> FleetReading {
@@ -130,13 +139,7 @@ impl Fleet for RemoteGroup {
             let group = cloud.group(pool);
             Ok(if stale && group.stale_reading.zones > 0 { group.stale_reading.clone() } else { group.reading() })
         });
-        let reading = read.await?;
-        let mut cloud = self.world.lock();
-        let group = cloud.group(&self.pool);
-        if reading.desired == group.desired && std::mem::take(&mut group.operation_unread) {
-            group.operation_read_at = Some(Instant::now());
-        }
-        Ok(reading)
+        read.await
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {

@@ -45,6 +45,9 @@ fn note(world: &World, report: &PoolReport) {
     let mut cloud = world.lock();
     cloud.say(|| report.to_string());
     let Some(decision) = &report.decision else { return cloud.count("tick without the lease") };
+    if report.errors.is_empty() {
+        cloud.group(&report.pool).was_recorded_at(decision.summary.desired);
+    }
     for reason in &decision.reasons {
         match reason {
             Reason::DrainCancelled { .. } => cloud.count("drain cancelled"),

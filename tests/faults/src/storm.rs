@@ -44,7 +44,7 @@ fn break_group(cloud: &mut Cloud, pool: &str) {
         let desired = cloud.rng.u32(0..=8);
         cloud.say(|| format!("an operator resizes {pool} to {desired}"));
         let group = cloud.group(pool);
-        (group.desired, group.operation_unread) = (desired, true);
+        (group.desired, group.unrecorded_operation) = (desired, Some(desired));
     }
     if cloud.fault("instance refresh", 0.004) {
         cloud.group(pool).instances.iter_mut().for_each(|instance| instance.worker.outdated = true);
