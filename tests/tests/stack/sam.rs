@@ -70,6 +70,17 @@ async fn sam_deploys_the_template_its_schedule_grows_the_group_and_deleting_it_c
     assert_eq!(moto.desired(&name).await?, 5);
     assert_eq!(cloudwatch.describe_alarms().alarm_name_prefix("headcount-").send().await?.metric_alarms().len(), 6);
 
+    // The commands need only the stack's name.
+    let cli = binary("headcount")?;
+    let headcount = |words: &[&str]| {
+        let mut command = Command::new(&cli);
+        command.safe_env(ministack.url()).envs(on_moto).current_dir(scratch.path());
+        command.args(words).args(["--stack", "headcount"]).read()
+    };
+    assert_says(&headcount(&["explain", "headcount"])?, "asks for 5 workers");
+    headcount(&["pause", "headcount"])?;
+    assert_says(&headcount(&["status"])?, "PAUSED");
+
     sam(&["delete", "--no-prompts", "--stack-name", "headcount", "--region", "us-east-1"]).read()?;
     let group = moto.group(&name).await?;
     assert!(group.tags().is_empty() && group.suspended_processes().is_empty(), "{group:?}");
