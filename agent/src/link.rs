@@ -217,11 +217,11 @@ impl Link {
     }
 
     fn report(&self, situation: &Situation) -> Report {
-        let Status { slots, busy, job_starts, in_use, mut tally } = situation.work.status();
+        let Status { slots, busy, job_starts, in_use, trouble, mut tally } = situation.work.status();
         self.former.iter().for_each(|former| tally.add(former));
         let Situation { now: at, exempt, stopping, .. } = *situation;
         let (ready_at, grant) = (self.ready_at, self.gate.grant_serial());
-        Report { at, ready_at, slots, busy, job_starts, exempt, stopping, grant, in_use, tally }
+        Report { at, ready_at, slots, busy, job_starts, exempt, stopping, trouble, grant, in_use, tally }
     }
 
     fn next_swap(&self, situation: &Situation) -> Option<Swap> {

@@ -35,6 +35,8 @@ pub struct Status {
     pub busy: Option<u32>,
     pub job_starts: Vec<Timestamp>,
     pub in_use: BTreeMap<Arc<str>, u32>,
+    /// Why it cannot take jobs although it would. It is stored and shown, so it holds no secret.
+    pub trouble: Option<String>,
     /// Since this agent started.
     pub tally: Tally,
 }

@@ -43,7 +43,7 @@ impl Source {
         let text =
             stored.with_context(|| format!("stack {name} has not stored its configuration; wait for its deploy"))?;
         let mut config =
-            Config::parse(&text).context("the stack's configuration is not one that this release reads")?;
+            Config::parse_stored(&text).context("the stack's configuration is not one that this release reads")?;
         config.state = StateLocation::DynamoDb { table: stack.state_table.clone() };
         Ok(Subject {
             config,

@@ -270,6 +270,7 @@ impl Work for Jobs {
             }
         }
         Status {
+            trouble: None,
             slots: self.slots,
             busy: Some(self.running.len() as u32),
             job_starts: self.running.values().take(MAX_JOB_STARTS).copied().collect(),

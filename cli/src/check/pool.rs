@@ -89,7 +89,7 @@ fn readings(pool: &Pool, observation: &Observation, section: &mut Section) {
 }
 
 fn other_owner(pool: &Pool, fleet: &FleetReading, us: &str) -> Option<Advice> {
-    let owner = fleet.controls.as_ref()?.owner.as_ref().filter(|owner| *owner != us && !pool.dry_run)?;
+    let owner = fleet.other_owner(us).filter(|_| !pool.dry_run)?;
     let fix = match owner.split('/').nth(1) {
         Some(stack) => format!("to check that stack, give --stack {stack}; to take the fleet over, delete the stack"),
         None => "stop it and run `headcount uninstall`, or remove the headcount:owner tag if it is gone".to_owned(),

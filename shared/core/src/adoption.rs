@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::WorkerMode;
 use crate::situation::Situation;
-use crate::{Action, Control, FleetReading, Worker, WorkerId, WorkerState};
+use crate::{Action, Control, FleetReading, Owner, Worker, WorkerId, WorkerState};
 
 /// How the fleet was before Headcount changed it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -63,9 +63,11 @@ pub(crate) fn keep_up(situation: &Situation, adoption: &mut Option<Adoption>, ac
         protection: None,
     });
     let protects = pool.workers != WorkerMode::SelfProtecting;
+    if fleet.owner == Owner::Nobody {
+        actions.push(Action::Configure { control: Control::Owner(Some(situation.observation.owner.to_string())) });
+    }
     if let Some(controls) = &fleet.controls {
         let wanted = [
-            controls.owner.is_none().then(|| Control::Owner(Some(situation.observation.owner.to_string()))),
             (!controls.rebalancing_suspended).then_some(Control::SuspendRebalancing(true)),
             (protects && !controls.protects_new).then_some(Control::ProtectNew(true)),
             (controls.drain_hook != pool.has_agents()).then_some(Control::DrainHook(pool.has_agents())),
@@ -97,7 +99,7 @@ pub(crate) fn keep_up(situation: &Situation, adoption: &mut Option<Adoption>, ac
 /// The actions that hand the fleet back. The owner tag goes last, so that an interrupted undo can be repeated.
 pub fn undo(adoption: Option<&Adoption>, fleet: &FleetReading, owner: &str) -> Vec<Action> {
     let controls = fleet.controls.clone().unwrap_or_default();
-    if controls.owner.as_ref().is_some_and(|tagged| tagged != owner) {
+    if fleet.other_owner(owner).is_some() {
         return Vec::new();
     }
     let protection = adoption.and_then(|adoption| adoption.protection.as_ref());
@@ -106,7 +108,7 @@ pub fn undo(adoption: Option<&Adoption>, fleet: &FleetReading, owner: &str) -> V
     let rest = [
         (we_suspended && controls.rebalancing_suspended).then_some(Control::SuspendRebalancing(false)),
         controls.drain_hook.then_some(Control::DrainHook(false)),
-        controls.owner.map(|_| Control::Owner(None)),
+        fleet.owner.name().map(|_| Control::Owner(None)),
     ];
     actions.extend(rest.into_iter().flatten().map(|control| Action::Configure { control }));
     actions

@@ -92,6 +92,7 @@ fn count_workers(situation: &Situation, summary: &mut Summary) {
     (summary.min, summary.max, summary.desired) = (limits.min, limits.max, Some(fleet.desired));
     (summary.workers, summary.booting, summary.draining) =
         (Some(census.live + unlisted), census.booting, census.draining);
+    summary.not_working = census.never_came_up;
     summary.idle = match situation.agents {
         true => Some(census.idle),
         false => load.complete.then(|| (census.ready + unlisted).saturating_sub(workers_for(load.running, load.slots))),
@@ -100,9 +101,8 @@ fn count_workers(situation: &Situation, summary: &mut Summary) {
 
 fn reason_to_leave_alone(situation: &Situation) -> Option<Reason> {
     let Situation { pool, observation, fleet, now, .. } = situation;
-    let owner = fleet.controls.as_ref().and_then(|controls| controls.owner.as_ref());
-    if let Some(owner) = owner.filter(|owner| **owner != *observation.owner && !pool.dry_run) {
-        return Some(Reason::OtherOwner { owner: owner.clone() });
+    if let Some(owner) = fleet.other_owner(&observation.owner).filter(|_| !pool.dry_run) {
+        return Some(Reason::OtherOwner { owner: owner.to_owned() });
     }
     if let Some(pause) = observation.pause.filter(|pause| pause.holds_at(*now) && pause.size.is_none()) {
         return Some(Reason::Paused { until: pause.until });

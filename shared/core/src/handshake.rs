@@ -57,6 +57,9 @@ pub struct Report {
     pub exempt: bool,
     /// It takes no more jobs for a cause of its own, such as a Spot notice.
     pub stopping: bool,
+    /// Why it cannot take jobs although it would, such as a queue that refuses it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     /// The serial of the grant that it obeys.
     pub grant: u64,
     /// By lane: slots that run a job or are promised to a poll in progress.
@@ -153,6 +156,18 @@ pub struct Holding {
 pub struct Swap {
     pub from: Option<Drain>,
     pub to: Option<Drain>,
+}
+
+impl Swap {
+    /// The scaler's swap that asks for a drain, or keeps one that is waiting for a long job from expiring.
+    pub fn ask_or_renew(drain: Option<Drain>, now: Timestamp) -> Option<Self> {
+        let to = match drain {
+            None => Drain::asked(now),
+            Some(drain) if since(drain.at, now) >= DRAIN_EXPIRY / 2 => Drain { at: now, ..drain },
+            Some(_) => return None,
+        };
+        Some(Self { from: drain, to: Some(to) })
+    }
 }
 
 /// The agent's side of the handshake. It is closed until it has seen the record.

@@ -83,6 +83,8 @@ pub enum FailureKind {
     Missing,
     /// Understood and turned down, or never sent.
     Refused,
+    /// Turned down for a cause that passes by itself, such as a deployment in progress. It holds up no other call.
+    NotYet,
     /// A timeout, a broken connection, a server error or a reply that makes no sense. A write may have taken effect.
     Uncertain,
 }
@@ -114,7 +116,14 @@ pub struct QueueReading {
     pub waiting: u64,
     /// `None` where the queue cannot tell, as with a Redis list, whose jobs vanish when a worker takes them.
     pub running: Option<u64>,
+    /// Jobs that may not start yet.
     pub delayed: u64,
+    /// Of the delayed jobs, those that are not known to be due within minutes. They hold up no release.
+    pub due_later: u64,
+    /// It holds work that only a live worker can recover or begin, such as the task of a Celery worker that died.
+    pub needs_worker: bool,
+    /// Why a worker may be busy although no count shows it, as in "a Sidekiq process is busy on queue reports".
+    pub may_be_busy: Option<String>,
     /// Why the counts are only lower bounds, such as a node that did not answer.
     pub partial: Option<String>,
     /// The queue delivers nothing for now, so more workers would not help.
@@ -131,10 +140,16 @@ impl QueueReading {
         Self { waiting, running: Some(running), ..Self::default() }
     }
 
+    /// The delayed jobs that could start on a worker just as it is released.
+    pub fn due_soon(&self) -> u64 {
+        self.delayed.saturating_sub(self.due_later)
+    }
+
     pub fn is_quiet(&self) -> bool {
         (self.waiting == 0 || self.paused)
             && self.running.unwrap_or(0) == 0
-            && self.delayed == 0
+            && self.due_soon() == 0
+            && self.may_be_busy.is_none()
             && self.partial.is_none()
     }
 }
@@ -182,6 +197,7 @@ pub struct FleetReading {
     /// Empty if the fleet cannot list them. Warm pool members are left out.
     pub workers: Vec<Worker>,
     pub victims: Victims,
+    pub owner: Owner,
     /// Settings of the fleet as a whole, where it has them.
     pub controls: Option<Controls>,
     /// Why the fleet must not be changed just now, such as a deployment in progress.
@@ -191,6 +207,48 @@ pub struct FleetReading {
     /// Put before a worker's id, it makes the key of its agent's record: for EC2, the start of the instance's ARN.
     /// `None` means the pool's name and a slash.
     pub agent_key_prefix: Option<String>,
+}
+
+impl FleetReading {
+    /// The owner whose mark the fleet bears, if that is not `us`.
+    pub fn other_owner(&self, us: &str) -> Option<&str> {
+        self.owner.name().filter(|name| *name != us)
+    }
+
+    /// What a change of a setting does to the reading.
+    pub fn apply(&mut self, control: Control) {
+        match (control, &mut self.controls) {
+            (Control::Owner(name), _) => self.owner = Owner::from_mark(name),
+            (Control::SuspendRebalancing(on), Some(controls)) => controls.rebalancing_suspended = on,
+            (Control::ProtectNew(on), Some(controls)) => controls.protects_new = on,
+            (Control::DrainHook(on), Some(controls)) => controls.drain_hook = on,
+            (_, None) => {}
+        }
+    }
+}
+
+/// Who steers a fleet, by the mark that it bears: a tag, a label or an annotation. [`Control::Owner`] sets it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Owner {
+    /// The fleet has no place for a mark, or we may not write there.
+    #[default]
+    Unmarkable,
+    Nobody,
+    Named(String),
+}
+
+impl Owner {
+    /// For a fleet that has a place for a mark.
+    pub fn from_mark(mark: Option<String>) -> Self {
+        mark.map_or(Self::Nobody, Self::Named)
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Named(name) => Some(name),
+            Self::Unmarkable | Self::Nobody => None,
+        }
+    }
 }
 
 /// Who picks the worker that goes when a fleet shrinks.
@@ -208,21 +266,9 @@ pub enum Victims {
 /// The settings of an Auto Scaling group that Headcount changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Controls {
-    pub owner: Option<String>,
     pub rebalancing_suspended: bool,
     pub protects_new: bool,
     pub drain_hook: bool,
-}
-
-impl Controls {
-    pub fn set(&mut self, control: Control) {
-        match control {
-            Control::Owner(owner) => self.owner = owner,
-            Control::SuspendRebalancing(on) => self.rebalancing_suspended = on,
-            Control::ProtectNew(on) => self.protects_new = on,
-            Control::DrainHook(on) => self.drain_hook = on,
-        }
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -230,6 +276,8 @@ pub struct Worker {
     pub id: WorkerId,
     pub state: WorkerState,
     pub launched: Option<Timestamp>,
+    /// Why the fleet says that it cannot work, as in "ImagePullBackOff". Such a worker is no capacity, and goes first.
+    pub trouble: Option<String>,
     pub billing: Billing,
     /// Scale-in protection; `None` where the fleet has no such thing.
     pub protected: Option<bool>,

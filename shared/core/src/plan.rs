@@ -186,6 +186,8 @@ pub struct Summary {
     /// From agents' reports, or estimated from the running jobs.
     pub idle: Option<u32>,
     pub draining: u32,
+    /// Workers that never came up, or that cannot work by their fleet's or their agent's word.
+    pub not_working: u32,
     /// Workers beyond those wanted, which this plan does not release.
     pub surplus: u32,
     /// The surplus, once it has outlived two chances of release.

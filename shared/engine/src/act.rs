@@ -7,6 +7,7 @@ use headcount_core::handshake::{Drain, Swap};
 use headcount_core::{Action, Failure, FailureKind, Proof};
 use tokio::time::Instant;
 
+use crate::grow::grow;
 use crate::observe::read_queues;
 use crate::{AgentBook, Clock, Connected, Effect, Outcome, QueueExtras, agent_key, timed};
 
@@ -88,6 +89,7 @@ impl Actor<'_> {
         let result = match action {
             Action::Configure { control } => timed(fleet.configure(control)).await.map(done),
             Action::Protect { workers, on } => timed(fleet.protect(workers, *on)).await.map(done),
+            Action::Resize { from, to, .. } if to > from => grow(&**fleet, *from, *to, self.deadline).await,
             Action::Resize { to, .. } => timed(fleet.resize(*to)).await.map(done),
             Action::Release { worker, shrink, proof } => self.end(worker, *proof, fleet.release(worker, *shrink)).await,
             Action::FinishLeave { worker, proof } => self.end(worker, *proof, fleet.finish_leave(worker)).await,
@@ -100,7 +102,10 @@ impl Actor<'_> {
                 self.agents.grant(&self.key(worker), grant.as_ref(), self.clock.now()).await.map(done)
             }
         };
-        result.unwrap_or_else(|failure| Effect::Failed { failure })
+        result.unwrap_or_else(|failure| match failure.kind {
+            FailureKind::NotYet => Effect::Withheld { why: failure.message },
+            _ => Effect::Failed { failure },
+        })
     }
 
     /// Commits the worker's drain, if it has one, and only then makes the call that ends it.

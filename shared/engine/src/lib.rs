@@ -8,6 +8,7 @@ mod agents;
 mod backend;
 mod clock;
 mod engine;
+mod grow;
 mod history;
 mod leave;
 mod observe;

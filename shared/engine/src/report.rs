@@ -67,6 +67,11 @@ pub struct Outcome {
 pub enum Effect {
     Done,
     DryRun,
+    /// The fleet refused the size that was asked for, and took this smaller one.
+    Partly {
+        size: u32,
+        failure: Failure,
+    },
     /// Not done, as the last check before the call spoke against it.
     Withheld {
         why: String,
@@ -160,7 +165,8 @@ impl Decision {
             }
         };
         let outside = self.reasons.iter().filter(|reason| reason.is_outside_change());
-        let tried = self.notable().filter(|outcome| matches!(outcome.result, Effect::Done | Effect::Failed { .. }));
+        let tried =
+            self.notable().filter(|outcome| !matches!(outcome.result, Effect::DryRun | Effect::Withheld { .. }));
         let outside = outside.map(|reason| entry(None, reason.to_string()));
         outside.chain(tried.map(|outcome| entry(Some(outcome), outcome.to_string()))).collect()
     }
@@ -177,6 +183,7 @@ impl fmt::Display for Outcome {
         match &self.result {
             Effect::Done => write!(f, "{}", self.action),
             Effect::DryRun => write!(f, "would {}", self.action),
+            Effect::Partly { size, failure } => write!(f, "tried to {}, and got {size}: {failure}", self.action),
             Effect::Withheld { why } => write!(f, "did not {}: {why}", self.action),
             Effect::Failed { failure } => write!(f, "failed to {}: {failure}", self.action),
         }

@@ -14,7 +14,7 @@ const KEY: &str = "config";
 pub struct StoredConfig(pub Arc<dyn Store>);
 
 impl StoredConfig {
-    /// TOML for `Config::parse`. `None` until the stack is deployed, and once its deletion has begun.
+    /// TOML for `Config::parse_stored`. `None` until the stack is deployed, and once its deletion has begun.
     pub async fn read(&self) -> Result<Option<String>, Failure> {
         field(&get_one(&*self.0, KEY).await?, "toml")
     }

@@ -30,7 +30,13 @@ struct Turn<'a> {
 impl Engine {
     /// One tick of one group. It logs one line for each pool.
     pub async fn tick_group(&self, group: &Group) -> Vec<PoolReport> {
-        let deadline = Instant::now() + ACTING_TIME;
+        self.tick_group_until(group, Instant::now() + ACTING_TIME).await
+    }
+
+    /// As [`Engine::tick_group`], for a caller whose time is limited. No action begins after `last_call`: what is left
+    /// is reported as withheld, and the tick goes on to record its decision and give up its lease.
+    pub async fn tick_group_until(&self, group: &Group, last_call: Instant) -> Vec<PoolReport> {
+        let deadline = last_call.min(Instant::now() + ACTING_TIME);
         let reports = match &group.budget {
             None => self.tick_pools(group, deadline).await,
             // The budget's own lease keeps two replicas from each taking half of its pools.

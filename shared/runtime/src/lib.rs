@@ -43,12 +43,12 @@ impl Error {
 /// [`Engine::leave`], unless the fleet is somebody else's: that owner may share the state, and needs what it holds.
 pub async fn hand_back(engine: &Engine, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
     let Peek { observation, stored } = engine.peek(connected).await;
-    let owner = match observation.fleet {
-        Err(failure) if failure.kind == FailureKind::Missing => None,
-        fleet => fleet?.controls.and_then(|controls| controls.owner),
+    let is_anothers = match observation.fleet {
+        Err(failure) if failure.kind == FailureKind::Missing => false,
+        fleet => fleet?.other_owner(&observation.owner).is_some(),
     };
     let only_watched = connected.pool.dry_run && stored?.state.memory.adoption.is_none();
-    if only_watched || owner.is_some_and(|owner| *owner != *observation.owner) {
+    if only_watched || is_anothers {
         return Ok(Vec::new());
     }
     engine.leave(connected).await

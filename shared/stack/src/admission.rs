@@ -46,7 +46,7 @@ async fn check_pool(connected: &Connected, before: Option<&Pool>, owner: &str) -
 
 fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), String> {
     let name = pool.fleet.identity();
-    match fleet.controls.as_ref().and_then(|controls| controls.owner.as_deref()) {
+    match fleet.owner.name() {
         // A rollback takes back a fleet that was ours a moment ago.
         Some(tagged) if tagged == owner => return Ok(()),
         Some(other) => {

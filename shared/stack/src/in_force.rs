@@ -61,7 +61,8 @@ impl InForce {
         if toml == self.toml && file.as_ref() == self.file() {
             return Ok(());
         }
-        let parse = |toml: &Option<String>| toml.as_deref().map(Config::parse).transpose().map_err(Failure::refused);
+        let parse =
+            |toml: &Option<String>| toml.as_deref().map(Config::parse_stored).transpose().map_err(Failure::refused);
         let (old, new) = (parse(&self.toml)?, parse(&toml)?);
         if let Some(new) = &new {
             admission::check(&stack.connect(new).await?, old.as_ref(), &stack.id).await?;

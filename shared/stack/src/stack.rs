@@ -87,7 +87,7 @@ impl Stack {
         if let Some((_, engine)) = connected.as_ref().filter(|(text, _)| text == toml) {
             return Ok(Arc::clone(engine));
         }
-        let engine = Arc::new(self.connect(&Config::parse(toml).map_err(Failure::refused)?).await?);
+        let engine = Arc::new(self.connect(&Config::parse_stored(toml).map_err(Failure::refused)?).await?);
         *connected = Some((toml.to_owned(), Arc::clone(&engine)));
         Ok(engine)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::{Control, Controls, Failure, FleetReading, Victims, WorkerId, WorkerState};
+use headcount_core::{Control, Controls, Failure, FleetReading, Owner, Victims, WorkerId, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
 use tokio::time::{Instant, sleep};
 
@@ -21,6 +21,7 @@ const OPERATOR_RACE: Duration = Duration::from_secs(60);
 pub struct Group {
     pub desired: u32,
     pub instances: Vec<Instance>,
+    pub owner: Owner,
     pub controls: Controls,
     pub no_capacity_until: Option<Instant>,
     /// The size that an operator set.
@@ -61,6 +62,7 @@ impl Group {
             zones: 3,
             workers: self.instances.iter().map(|instance| instance.worker.clone()).collect(),
             victims: Victims::Named,
+            owner: Owner::from_mark(self.owner.name().map(str::to_owned)),
             controls: Some(self.controls.clone()),
             launch_failure: self.lacks_capacity().then(|| "InsufficientInstanceCapacity".to_owned()),
             ..FleetReading::default()
@@ -203,7 +205,10 @@ impl Fleet for RemoteGroup {
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
         let control = control.clone();
         self.call(move |cloud, pool| {
-            cloud.group(pool).controls.set(control);
+            let group = cloud.group(pool);
+            let mut reading = group.reading();
+            reading.apply(control);
+            (group.owner, group.controls) = (reading.owner, reading.controls.unwrap_or_default());
             Ok(())
         })
         .await

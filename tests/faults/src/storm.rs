@@ -40,7 +40,7 @@ fn break_group(cloud: &mut Cloud, pool: &str) {
         cloud.group(pool).no_capacity_until = Some(Instant::now() + cloud.between(30.0, 300.0));
     }
     // Until the scaler has once run, agents work unrestricted and nothing is promised.
-    if cloud.group(pool).controls.owner.is_some() && cloud.fault("operator's resize", 0.01) {
+    if cloud.group(pool).owner.name().is_some() && cloud.fault("operator's resize", 0.01) {
         let desired = cloud.rng.u32(0..=8);
         cloud.say(|| format!("an operator resizes {pool} to {desired}"));
         let group = cloud.group(pool);

@@ -103,7 +103,7 @@ fn processes(group: &Group, pool: &Pool, description: &AutoScalingGroup) -> Vec<
 fn competing_policy(group: &Group, fleet: &FleetReading, policy: &ScalingPolicy) -> Option<Advice> {
     let name = policy.policy_name()?;
     // CloudFormation starts a policy's name with its stack's, and a stack's id is `arn:...:stack/NAME/UUID`.
-    let owner = fleet.controls.as_ref().and_then(|controls| controls.owner.as_deref());
+    let owner = fleet.owner.name();
     let stack = owner.map(|owner| owner.split('/').nth(1).unwrap_or(owner));
     let is_ours = stack.is_some_and(|stack| name.starts_with(&format!("{stack}-")));
     (policy.enabled != Some(false) && !is_ours).then(|| {

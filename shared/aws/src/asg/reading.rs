@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, WarmPoolState};
 use headcount_core::time::since;
-use headcount_core::{Controls, Failure, FleetReading, Victims, Worker, WorkerState};
+use headcount_core::{Controls, Failure, FleetReading, Owner, Victims, Worker, WorkerState};
 use jiff::Timestamp;
 
 use super::rollout::{Refresh, Template};
@@ -45,7 +45,6 @@ impl Snapshot {
             description.tags().iter().find(|tag| tag.key() == Some(key)).map(|tag| tag.value().unwrap_or_default())
         };
         let controls = Controls {
-            owner: tag(OWNER_TAG).map(str::to_owned),
             rebalancing_suspended: is_suspended(description, REBALANCING),
             protects_new: description.new_instances_protected_from_scale_in.unwrap_or(false),
             drain_hook: tag(HOOK_TAG).is_some(),
@@ -61,6 +60,7 @@ impl Snapshot {
             zones: description.availability_zones().len() as u32,
             workers,
             victims: Victims::Named,
+            owner: Owner::from_mark(tag(OWNER_TAG).map(str::to_owned)),
             controls: Some(controls),
             agent_key_prefix: description.auto_scaling_group_arn().and_then(|arn| ec2::instance_arn_prefix(aws, arn)),
             ..FleetReading::default()

@@ -6,6 +6,7 @@ mod pool;
 mod profile;
 mod queue;
 mod rule;
+mod sqs;
 mod validate;
 mod values;
 mod warnings;
@@ -25,6 +26,7 @@ pub use pool::*;
 pub use profile::*;
 pub use queue::*;
 pub use rule::*;
+pub use sqs::*;
 pub use values::*;
 
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -121,6 +123,18 @@ impl Config {
             return Err(format!("the file is larger than {limit} MiB; split the pools between several files").into());
         }
         let config: Self = toml::from_str(text).map_err(|error| wording::describe_in(text, error))?;
+        config.validated()
+    }
+
+    /// Reads the text that a stack has stored, which a release with fewer checks may have let in.
+    pub fn parse_stored(text: &str) -> Result<Self, ConfigError> {
+        let mut config: Self = toml::from_str(text).map_err(|error| wording::describe_in(text, error))?;
+        for pool in config.pools.values_mut() {
+            pool.stated_workers.get_or_insert(WorkerMode::Unknown);
+            if let Some(boot_time) = pool.stated_boot_time.filter(|time| time.0 > pool.boot_deadline.0) {
+                pool.boot_deadline = Span(2 * boot_time.0);
+            }
+        }
         config.validated()
     }
 

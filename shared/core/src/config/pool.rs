@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{Span, by_kind, number, some_word, word};
+use super::values::{Span, by_kind, number, some_word};
 use super::{FleetConfig, Profile, QueueConfig, Rule, SizeSchedule};
 
 /// One fleet, the queues that it serves, and one rule.
@@ -34,15 +34,17 @@ pub struct Pool {
     /// victim Headcount picks, and when-idle elsewhere.
     #[serde(default, deserialize_with = "some_word")]
     pub release: Option<Release>,
-    /// How the scaler knows that a worker has no job.
-    #[serde(default, deserialize_with = "word")]
-    pub workers: WorkerMode,
+    /// How the scaler knows that a worker has no job. It has no default, as no guess is safe.
+    #[serde(rename = "workers", default, deserialize_with = "some_word")]
+    #[schemars(with = "WorkerMode", !default)]
+    pub(super) stated_workers: Option<WorkerMode>,
     /// How long a surplus must last under when-idle.
     #[serde(default = "Span::seconds::<300>")]
     pub idle_time: Span,
     /// A first guess of the time from a launch to the first job, until it has been measured.
-    #[serde(default = "Span::seconds::<90>")]
-    pub boot_time: Span,
+    #[serde(rename = "boot_time")]
+    #[schemars(with = "Span", default = "Span::seconds::<90>")]
+    pub(super) stated_boot_time: Option<Span>,
     /// A worker that is not up this long after its launch stops counting, and is replaced.
     #[serde(default = "Span::seconds::<900>")]
     pub boot_deadline: Span,
@@ -68,6 +70,12 @@ pub struct Pool {
     #[serde(default)]
     pub dry_run: bool,
 
+    /// What `workers` says.
+    #[serde(skip)]
+    pub workers: WorkerMode,
+    /// What `boot_time` says, or else its default.
+    #[serde(skip, default = "Span::seconds::<90>")]
+    pub boot_time: Span,
     /// The pool's key in the file.
     #[serde(skip)]
     pub name: String,
@@ -115,6 +123,16 @@ pub enum WorkerMode {
     SelfProtecting,
     /// It need not: a job may be cut off and delivered again.
     Interruptible,
+}
+
+impl WorkerMode {
+    /// Each value of `workers`, and the workers that it is for, in their owner's terms.
+    pub const CHOICES: [(&str, &str); 4] = [
+        ("agent", "they run under headcount-agent, whose guard wraps any worker that stops gracefully on a signal"),
+        ("unknown", "they leave a job in its queue until it is done, which stock Celery does not"),
+        ("interruptible", "a job may be cut off, and the queue then delivers it again"),
+        ("self-protecting", "each sets its own scale-in protection while it has a job"),
+    ];
 }
 
 impl Pool {

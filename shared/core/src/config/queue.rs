@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::*;
+use super::sqs::{SqsQueue, sqs_problem, sqs_queue_name};
 use super::values::{Secret, some_word, table_by_kind};
 
 /// A queue that a pool serves.
@@ -81,6 +82,18 @@ impl QueueSource {
         }
     }
 
+    /// Names the queue and the server that holds it.
+    pub fn identity(&self) -> String {
+        let place = match self {
+            Self::Sqs(queue) => queue.url.trim().to_owned(),
+            Self::Rabbitmq(queue) => format!("{} {}", queue.url, queue.vhost),
+            Self::Nsq(queue) => queue.lookupd.iter().chain(&queue.nsqd).map(|url| format!("{url} ")).collect(),
+            Self::Azure(AzureQueue { url: Some(url), .. }) | Self::Redis(RedisQueue { url, .. }) => url.to_string(),
+            Self::Azure(_) | Self::Command(_) | Self::Custom(_) => String::new(),
+        };
+        format!("{} {} {place}", self.kind(), self.name())
+    }
+
     /// Whether it lives on the scaler's own machine, so that the stack cannot use it.
     pub fn is_local(&self) -> bool {
         matches!(self, Self::Command(_) | Self::Custom(_))
@@ -98,31 +111,6 @@ impl QueueSource {
             Self::Custom(_) => Vec::new(),
         }
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SqsQueue {
-    /// The queue's URL, ARN or name.
-    #[serde(alias = "arn", alias = "name")]
-    pub url: String,
-}
-
-/// The name at the end of an SQS queue's URL or ARN.
-pub fn sqs_queue_name(address: &str) -> &str {
-    address.trim().trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default()
-}
-
-pub fn sqs_problem(setting: &str, address: &str) -> Option<String> {
-    let (address, name) = (address.trim(), sqs_queue_name(address));
-    let stem = name.strip_suffix(".fifo").unwrap_or(name);
-    let good_name =
-        !stem.is_empty() && name.len() <= 80 && stem.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
-    let good_form = match address.split_once("://") {
-        Some((scheme, rest)) => matches!(scheme, "http" | "https") && rest.trim_end_matches('/').contains('/'),
-        None => address == name || matches!(address.split(':').collect::<Vec<_>>()[..], ["arn", _, "sqs", _, _, _]),
-    };
-    (!(good_name && good_form)).then(|| format!("{setting} ({address:?}) is no SQS queue; give its URL, ARN or name"))
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]

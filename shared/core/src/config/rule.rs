@@ -1,7 +1,8 @@
 //! The settings of each rule.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::values::{Bands, Pattern, Span, number};
 
@@ -10,7 +11,7 @@ use super::values::{Bands, Pattern, Span, number};
 #[serde(rename_all = "kebab-case")]
 #[schemars(tag = "kind")]
 pub enum Rule {
-    /// One worker for so many waiting jobs.
+    /// One worker for so many waiting jobs, and more for jobs that have waited long.
     QueueSize(QueueSize),
     /// More workers when jobs have waited too long.
     ItemAge(ItemAge),
@@ -26,7 +27,7 @@ pub enum Rule {
 
 impl Default for Rule {
     fn default() -> Self {
-        Self::QueueSize(QueueSize { items_per_instance: 10 })
+        Self::QueueSize(QueueSize { items_per_instance: 10, max_wait: MaxWait::default(), count_running: false })
     }
 }
 
@@ -49,6 +50,45 @@ pub struct QueueSize {
     /// Waiting jobs for each worker.
     #[serde(default = "number::<10>")]
     pub items_per_instance: u32,
+    /// Jobs that have waited this long with no slot free get workers of their own; or "off".
+    #[serde(default)]
+    pub max_wait: MaxWait,
+    /// Divide the waiting plus the running jobs, as KEDA does.
+    #[serde(default)]
+    pub count_running: bool,
+}
+
+/// A duration with its unit, as in "5m", or "off".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
+pub struct MaxWait(pub Option<Span>);
+
+impl Default for MaxWait {
+    fn default() -> Self {
+        Self(Some(Span::seconds::<300>()))
+    }
+}
+
+impl<'de> Deserialize<'de> for MaxWait {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(from)?;
+        if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("off")) {
+            return Ok(Self(None));
+        }
+        match Span::deserialize(value) {
+            Ok(span) => Ok(Self(Some(span))),
+            Err(error) => Err(D::Error::custom(format!("{}, or write \"off\"", error.message()))),
+        }
+    }
+}
+
+impl Serialize for MaxWait {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Some(span) => span.serialize(to),
+            None => to.serialize_str("off"),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

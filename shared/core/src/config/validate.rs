@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::queue::sqs_problem;
 use super::*;
 use crate::time::HOUR;
 
@@ -81,6 +80,12 @@ impl Config {
             let problems = &mut Problems { place: format!("pool {name:?}"), all: &mut all };
             (pool.name, pool.interval) = (name.clone(), self.interval.0);
             pool.fleet.name_after(name);
+            let Some(workers) = pool.stated_workers else {
+                problems.add(workers_missing());
+                continue;
+            };
+            pool.workers = workers;
+            pool.boot_time = pool.stated_boot_time.unwrap_or(Span(pool.boot_time.0.min(pool.boot_deadline.0)));
             check_pool(pool, problems);
             check_rule(&pool.rule, problems);
             if (1..=MAX_QUEUES_PER_POOL).contains(&pool.queues.len()) {
@@ -136,6 +141,11 @@ impl Config {
     }
 }
 
+fn workers_missing() -> String {
+    let choices = WorkerMode::CHOICES.map(|(word, meaning)| format!("workers = \"{word}\" if {meaning}"));
+    format!("workers is not set, and a guess could end a running job; add {}", choices.join("; or "))
+}
+
 fn check_group(group: &NodeGroup, problems: &mut Problems) {
     if group.include.is_some() && group.exclude.is_some() {
         problems.add("it has both include and exclude; keep one");
@@ -155,6 +165,13 @@ fn check_pool(pool: &Pool, problems: &mut Problems) {
     problems.range("weight", pool.weight, 1, MAX_WEIGHT);
     problems.range("unreadable_floor", pool.unreadable_floor.unwrap_or(0), 0, pool.max);
     problems.positive("boot_deadline", pool.boot_deadline);
+    if pool.boot_time.0 > pool.boot_deadline.0 {
+        let (time, deadline) = (pool.boot_time, pool.boot_deadline);
+        problems.add(format!(
+            "boot_time ({time}) exceeds boot_deadline ({deadline}), so every worker would be replaced before it \
+             came up; raise boot_deadline or lower boot_time"
+        ));
+    }
     if let Some(price) = pool.hourly_price.filter(|price| !(0.0..1e6).contains(price)) {
         problems.add(format!("hourly_price ({price}) is no price; use a number such as 0.17"));
     }
@@ -192,7 +209,10 @@ fn check_pool(pool: &Pool, problems: &mut Problems) {
 
 fn check_rule(rule: &Rule, problems: &mut Problems) {
     match rule {
-        Rule::QueueSize(rule) => problems.range("items_per_instance", rule.items_per_instance, 1, 1_000_000_000),
+        Rule::QueueSize(rule) => {
+            problems.range("items_per_instance", rule.items_per_instance, 1, 1_000_000_000);
+            rule.max_wait.0.into_iter().for_each(|span| problems.positive("max_wait", span));
+        }
         Rule::ItemAge(rule) => {
             problems.positive("max_age", rule.max_age);
             problems.range("resize_by", rule.resize_by, 1, MAX_WORKERS_PER_POOL);

@@ -1,7 +1,6 @@
 //! Drains the workers whose termination somebody else began, which the drain hook is holding.
 
-use super::named::ask_or_renew;
-use crate::handshake::Phase;
+use crate::handshake::{Phase, Swap};
 use crate::situation::Situation;
 use crate::{Action, Plan, Proof, Reason, WorkerState};
 
@@ -23,7 +22,7 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
                 // A silent agent may be busy or dead. Nothing more is done for it, so the hook's timeout decides.
                 if !report.is_silent(now) {
                     plan.summary.handshaking |= drain.is_none() || report.busy == Some(0);
-                    if let Some(swap) = ask_or_renew(drain, now) {
+                    if let Some(swap) = Swap::ask_or_renew(drain, now) {
                         plan.actions.push(Action::Drain { worker: worker.clone(), swap });
                         plan.actions.push(Action::ExtendLeave { worker });
                     }

@@ -6,13 +6,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::candidate::Candidate;
 use super::picker::{self, Pick};
 use super::{Room, holds_excess};
 use crate::census::Standing;
-use crate::handshake::{DRAIN_EXPIRY, Drain, Swap};
+use crate::handshake::Swap;
 use crate::situation::Situation;
 use crate::time::since;
 use crate::{Action, Cause, Obstacle, Plan, Reason};
@@ -80,19 +78,9 @@ fn carry_out(situation: &Situation, picks: &[Pick], keep_drains: bool, room: &mu
             draining += 1;
             let drain = worker.agent.drain;
             plan.summary.handshaking |= drain.is_none_or(|drain| since(drain.at, now) < QUICK_HANDSHAKE);
-            plan.actions.extend(ask_or_renew(drain, now).map(|swap| Action::Drain { worker: id, swap }));
+            plan.actions.extend(Swap::ask_or_renew(drain, now).map(|swap| Action::Drain { worker: id, swap }));
         }
     }
     plan.reasons.extend((draining > 0).then_some(Reason::Draining { workers: draining }));
     on_their_way
-}
-
-/// Asks for a drain, or keeps one that is waiting for a long job from expiring.
-pub(super) fn ask_or_renew(drain: Option<Drain>, now: Timestamp) -> Option<Swap> {
-    let to = match drain {
-        None => Drain::asked(now),
-        Some(drain) if since(drain.at, now) >= DRAIN_EXPIRY / 2 => Drain { at: now, ..drain },
-        Some(_) => return None,
-    };
-    Some(Swap { from: drain, to: Some(to) })
 }

@@ -32,6 +32,7 @@ fn leaving_undoes_ours_and_keeps_the_users_own() {
 
         leave(&mut world);
         assert_eq!(world.fleet().controls, Some(before));
+        assert_eq!(world.fleet().owner, Owner::Nobody);
         let protected: Vec<_> = world.fleet().workers.iter().map(|worker| worker.protected.unwrap()).collect();
         assert_eq!(protected, [true, false, protects_new]);
     }
@@ -51,10 +52,12 @@ fn a_worker_protected_by_hand_is_not_released_until_the_user_lets_go() {
 #[test]
 fn another_owners_fleet_is_neither_steered_nor_undone() {
     let mut world = World::new("", 1);
-    let theirs = Controls { owner: Some("stack-b".into()), drain_hook: true, ..Controls::default() };
+    let theirs = Controls { drain_hook: true, ..Controls::default() };
+    world.fleet().owner = Owner::Named("stack-b".into());
     world.fleet().controls = Some(theirs.clone());
     let plan = world.jobs(50, 0).tick();
     assert!(plan.actions.is_empty() && plan.reasons[0].is_failure());
     leave(&mut world);
     assert_eq!(world.fleet().controls, Some(theirs));
+    assert_eq!(world.fleet().owner.name(), Some("stack-b"));
 }

@@ -20,7 +20,9 @@ pub fn t0() -> Timestamp {
 pub fn file(settings: &str) -> String {
     let queues = if settings.contains("queues =") { "" } else { QUEUE };
     let fleet = if settings.contains("fleet =") { "" } else { FLEET };
-    format!("[pools.p]\n{fleet}\n{queues}\n{settings}")
+    let own_settings = settings.split("\n[").next().unwrap();
+    let workers = if own_settings.contains("workers =") { "" } else { "workers = 'unknown'" };
+    format!("[pools.p]\n{fleet}\n{queues}\n{workers}\n{settings}")
 }
 
 pub fn pool(settings: &str) -> Pool {
@@ -46,6 +48,7 @@ impl World {
             desired: workers,
             zones: 3,
             victims: Victims::Named,
+            owner: Owner::Nobody,
             controls: Some(Controls::default()),
             ..FleetReading::default()
         };
@@ -140,7 +143,7 @@ impl World {
     pub fn apply(&mut self, actions: &[Action]) {
         for action in actions.iter().cloned() {
             match action {
-                Action::Configure { control } => self.fleet().controls.as_mut().unwrap().set(control),
+                Action::Configure { control } => self.fleet().apply(control),
                 Action::Protect { workers, on } => workers.iter().for_each(|id| self.worker(id).protected = Some(on)),
                 Action::Resize { to, .. } => self.fleet().desired = to,
                 Action::Release { worker, shrink, .. } => {

@@ -89,7 +89,7 @@ async fn publish_first_values(stack: &Stack, engine: &Engine, from_file: bool) {
 }
 
 async fn warnings(engine: &Engine, toml: &str) -> Result<String, Failure> {
-    let mut warnings = Config::parse(toml).map_err(Failure::refused)?.warnings();
+    let mut warnings = Config::parse_stored(toml).map_err(Failure::refused)?.warnings();
     // Only the queue itself knows of a redrive policy, which rules sampling out.
     for connected in engine.pools().filter(|it| matches!(&it.pool.rule, Rule::ItemAge(rule) if rule.samples())) {
         for queue in &connected.queues {
