@@ -37,14 +37,14 @@ pub struct Pool {
     /// How the scaler knows that a worker has no job. It has no default, as no guess is safe.
     #[serde(rename = "workers", default, deserialize_with = "some_word")]
     #[schemars(with = "WorkerMode", !default)]
-    pub(super) stated_workers: Option<WorkerMode>,
+    pub stated_workers: Option<WorkerMode>,
     /// How long a surplus must last under when-idle.
     #[serde(default = "Span::seconds::<300>")]
     pub idle_time: Span,
     /// A first guess of the time from a launch to the first job, until it has been measured.
     #[serde(rename = "boot_time")]
     #[schemars(with = "Span", default = "Span::seconds::<90>")]
-    pub(super) stated_boot_time: Option<Span>,
+    pub stated_boot_time: Option<Span>,
     /// A worker that is not up this long after its launch stops counting, and is replaced.
     #[serde(default = "Span::seconds::<900>")]
     pub boot_deadline: Span,

@@ -69,7 +69,7 @@ async fn persist<T>(end: Instant, step: impl AsyncFn() -> Result<T, Failure>) ->
         let patience = match failure.kind {
             FailureKind::Refused => Duration::ZERO,
             FailureKind::Denied | FailureKind::Missing => left / 10,
-            FailureKind::Throttled | FailureKind::Uncertain => left / 3,
+            FailureKind::Throttled | FailureKind::NotYet | FailureKind::Uncertain => left / 3,
         };
         if began.elapsed() + BETWEEN_TRIES > patience {
             return Err(failure);
