@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use headcount_faults::{Handshake, run, run_all};
+use headcount_faults::{Handshake, Promise, run, run_all};
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -21,12 +21,17 @@ fn main() -> ExitCode {
 fn survey(seeds: u64) -> bool {
     let found = run_all(0..seeds, Handshake::On);
     found.events.iter().for_each(|(event, count)| println!("{count:>10}  {event}"));
+    found
+        .seeds
+        .iter()
+        .for_each(|((mode, platform), count)| println!("{count:>10}  seeds of {mode:?} on a {platform:?}"));
     found.violations.iter().for_each(|violation| println!("{violation}"));
     println!("{seeds} seeds: {} with a violation", found.violations.len());
 
-    let control = seeds.min(200);
-    let racing = run_all(0..control, Handshake::Off).violations;
-    let racing = racing.iter().filter(|violation| violation.contains("busy worker")).count();
-    println!("with the handshake off, {racing} of {control} seeds end a busy worker");
+    let control = run_all(0..seeds.min(250), Handshake::Off);
+    let with_agents: u64 =
+        control.seeds.iter().filter(|((mode, _), _)| mode.has_agents()).map(|(_, count)| count).sum();
+    let racing = control.violations.iter().filter(|violation| violation.promise == Promise::BusyWorker).count();
+    println!("with the handshake off, {racing} of {with_agents} seeds with agents end a busy worker");
     found.violations.is_empty() && racing > 0
 }

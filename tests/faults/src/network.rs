@@ -5,12 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::{Failure, FailureKind, WorkerId};
+use headcount_core::{Failure, FailureKind};
 use headcount_engine::store::{Item, Store, Update, Updated};
 use tokio::time::sleep;
 
 use crate::Handshake;
 use crate::cloud::{Cloud, World};
+use crate::worker::Machine;
+
+/// The product assumes that a call lands within two minutes or never.
+const LATEST_LANDING_S: f64 = 110.0;
 
 impl World {
     /// The effect happens in a task of its own: a request that has been sent lands even if its sender has crashed.
@@ -26,7 +30,8 @@ impl World {
             } else if cloud.fault("lost call", rate) {
                 (Some(FailureKind::Uncertain), None)
             } else if cloud.fault("call that timed out yet took effect", rate) {
-                (Some(FailureKind::Uncertain), Some(cloud.between(0.0, 10.0)))
+                let latest = if cloud.fault("call that landed very late", 0.1) { LATEST_LANDING_S } else { 10.0 };
+                (Some(FailureKind::Uncertain), Some(cloud.between(0.0, latest)))
             } else {
                 (None, Some(cloud.between(0.01, 0.1)))
             }
@@ -51,8 +56,7 @@ impl World {
 /// The store as the scaler or one agent reaches it.
 pub struct RemoteStore {
     pub world: World,
-    /// The agent's pool and worker.
-    pub agent: Option<(String, WorkerId)>,
+    pub agent: Option<Machine>,
 }
 
 impl RemoteStore {
@@ -60,8 +64,8 @@ impl RemoteStore {
         &self,
         effect: impl FnOnce(&mut BTreeMap<String, Item>) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        if let Some((pool, id)) = &self.agent
-            && self.world.lock().group(pool).instance(id).is_none_or(|instance| instance.is_cut_off())
+        if let Some(machine) = &self.agent
+            && machine.instance(&mut self.world.lock()).is_none_or(|instance| instance.is_cut_off())
         {
             return Err(Failure::uncertain("cut off"));
         }

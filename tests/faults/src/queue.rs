@@ -1,6 +1,6 @@
-//! A queue with visibility timeouts, whose counts may be a minute old.
+//! A queue with visibility timeouts, delays and retries, whose counts may be a minute old.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,69 +11,177 @@ use headcount_engine::{Queue, QueueExtras};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use crate::Promise;
 use crate::cloud::World;
 
 const VISIBILITY: Duration = Duration::from_secs(60);
 /// With one kept at each turn of the cloud, a minute's worth.
 const OLD_COUNTS: usize = 12;
+/// A delayed job is due soon from this long before its time.
+const DUE_SOON: Duration = Duration::from_secs(120);
+/// Beyond the end of any run.
+pub const TOMORROW: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 pub struct JobList {
     jobs: BTreeMap<u32, Job>,
     sent: u32,
-    pub completed: BTreeSet<u32>,
-    old_counts: VecDeque<(u64, u64)>,
-    arrival: Arc<Notify>,
+    old_counts: VecDeque<QueueReading>,
+    pub arrival: Arc<Notify>,
 }
 
-struct Job {
+/// What a job is like.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Order {
+    pub takes: Duration,
+    pub delay: Duration,
+    /// How many of its tries fail.
+    pub failures: u32,
+    /// After a failure it is hidden until tomorrow.
+    pub retries_tomorrow: bool,
+}
+
+pub struct Job {
+    pub order: Order,
     sent: Timestamp,
-    takes: Duration,
-    hidden_until: Option<Instant>,
+    /// From when a reading of the queue has held up a release for it.
+    pub shown_since: Instant,
+    state: State,
     receives: u32,
+    is_done: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// It waits from then on.
+    Due(Instant),
+    /// Received, and hidden until then.
+    Hidden(Instant),
+    /// A worker that reads the queue itself has it.
+    Held,
+    /// That worker has died, and only another can give it back.
+    Abandoned,
+    /// It has failed, and is hidden until tomorrow.
+    Parked,
 }
 
 impl Job {
-    fn is_visible(&self) -> bool {
-        self.hidden_until.is_none_or(|until| until <= Instant::now())
+    fn waiting_since(&self) -> Option<Instant> {
+        match self.state {
+            State::Due(at) | State::Hidden(at) => (at <= Instant::now()).then_some(at),
+            State::Held | State::Abandoned | State::Parked => None,
+        }
+    }
+
+    fn is_for_tomorrow(&self) -> bool {
+        self.state == State::Parked || self.order.delay >= TOMORROW
     }
 }
 
 impl JobList {
-    pub fn send(&mut self, now: Timestamp, takes: Duration) {
+    pub fn send(&mut self, now: Timestamp, order: Order) {
+        let shown_since = Instant::now() + order.delay.saturating_sub(DUE_SOON);
+        let state = State::Due(Instant::now() + order.delay);
         self.sent += 1;
-        self.jobs.insert(self.sent, Job { sent: now, takes, hidden_until: None, receives: 0 });
+        self.jobs.insert(self.sent, Job { order, sent: now, shown_since, state, receives: 0, is_done: false });
         self.arrival.notify_one();
     }
 
-    /// Waiting and running.
-    pub fn counts(&self) -> (u64, u64) {
-        let waiting = self.jobs.values().filter(|job| job.is_visible()).count();
-        (waiting as u64, (self.jobs.len() - waiting) as u64)
+    pub fn job(&self, id: u32) -> Option<&Job> {
+        self.jobs.get(&id)
     }
 
-    pub fn remember_counts(&mut self) {
-        self.old_counts.push_front(self.counts());
+    pub fn counts(&self, broker_needs_worker: bool) -> QueueReading {
+        let (mut counts, mut running) = (QueueReading::default(), 0);
+        for job in self.jobs.values() {
+            match job.state {
+                _ if job.waiting_since().is_some() => counts.waiting += 1,
+                State::Due(at) => {
+                    counts.delayed += 1;
+                    counts.due_later += u64::from(at > Instant::now() + DUE_SOON);
+                    counts.needs_worker |= broker_needs_worker;
+                }
+                State::Abandoned => {
+                    running += 1;
+                    counts.needs_worker = true;
+                }
+                State::Hidden(_) | State::Held | State::Parked => running += 1,
+            }
+        }
+        QueueReading { running: Some(running), ..counts }
+    }
+
+    pub fn remember_counts(&mut self, broker_needs_worker: bool) {
+        self.old_counts.push_front(self.counts(broker_needs_worker));
         self.old_counts.truncate(OLD_COUNTS);
     }
 
-    pub fn is_done(&self) -> bool {
-        self.jobs.is_empty() && self.completed.len() == self.sent as usize
+    /// The jobs that should be done before the run ends, and are not.
+    pub fn left(&self) -> usize {
+        self.jobs.values().filter(|job| !job.is_for_tomorrow()).count()
+    }
+
+    /// Since when the oldest job has been waiting for a worker, to run it or to give it back.
+    pub fn oldest(&self) -> Option<Instant> {
+        let since = |job: &Job| if job.state == State::Abandoned { Some(job.shown_since) } else { job.waiting_since() };
+        self.jobs.values().filter_map(since).min()
+    }
+
+    /// A try has run to its end. Returns whether it succeeded.
+    pub fn finish(&mut self, id: u32) -> bool {
+        let Some(job) = self.jobs.get_mut(&id) else { return true };
+        if job.order.failures == 0 {
+            job.is_done = true;
+            return true;
+        }
+        job.order.failures -= 1;
+        if job.order.retries_tomorrow {
+            job.state = State::Parked;
+        }
+        false
+    }
+
+    /// For a worker that reads the queue itself: the first job that it may run, which it holds until it says otherwise.
+    pub fn take(&mut self) -> Option<u32> {
+        let may_run = |job: &Job| job.waiting_since().is_some() || job.state == State::Abandoned;
+        let (&id, job) = self.jobs.iter_mut().find(|(_, job)| may_run(job))?;
+        job.state = State::Held;
+        Some(id)
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<Job> {
+        self.jobs.remove(&id)
+    }
+
+    pub fn retry(&mut self, id: u32) {
+        self.set(id, State::Hidden(Instant::now() + VISIBILITY));
+    }
+
+    pub fn abandon(&mut self, id: u32) {
+        self.set(id, State::Abandoned);
+    }
+
+    fn set(&mut self, id: u32, state: State) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.state != State::Parked) {
+            job.state = state;
+        }
     }
 
     fn receive(&mut self, most: u32) -> Vec<Message> {
         let deliver = |(id, job): (&u32, &mut Job)| {
-            (job.hidden_until, job.receives) = (Some(Instant::now() + VISIBILITY), job.receives + 1);
+            job.state = State::Hidden(Instant::now() + VISIBILITY);
+            job.receives += 1;
             Message {
                 id: id.to_string(),
                 receipt: job.receives.to_string(),
-                body: job.takes.as_millis().to_string(),
+                body: job.order.takes.as_millis().to_string(),
                 sent: Some(job.sent),
                 receives: job.receives,
                 ..Message::default()
             }
         };
-        self.jobs.iter_mut().filter(|(_, job)| job.is_visible()).take(most as usize).map(deliver).collect()
+        let waiting = self.jobs.iter_mut().filter(|(_, job)| job.waiting_since().is_some());
+        waiting.take(most as usize).map(deliver).collect()
     }
 }
 
@@ -88,10 +196,10 @@ impl Queue for RemoteQueue {
         let name = self.name.clone();
         let read = self.world.call(move |cloud| {
             let age = cloud.fault("stale counts", 0.3).then(|| cloud.rng.usize(..OLD_COUNTS));
-            let queue = cloud.queue(&name);
-            let (waiting, running) =
-                age.and_then(|age| queue.old_counts.get(age).copied()).unwrap_or_else(|| queue.counts());
-            Ok(QueueReading::counts(waiting, running))
+            // The rival's queues are not among the cloud's.
+            let Some(queue) = cloud.queues.get(&name) else { return Ok(QueueReading::counts(0, 0)) };
+            let old = age.and_then(|age| queue.old_counts.get(age).cloned());
+            Ok(old.unwrap_or_else(|| queue.counts(cloud.scenario.broker_needs_worker)))
         });
         read.await
     }
@@ -110,7 +218,7 @@ impl JobQueue for RemoteQueue {
     async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure> {
         let (deadline, arrival) = (Instant::now() + wait, Arc::clone(&self.world.lock().queue(&self.name).arrival));
         loop {
-            if self.world.lock().queue(&self.name).counts().0 > 0 {
+            if self.world.lock().queue(&self.name).oldest().is_some() {
                 let name = self.name.clone();
                 let messages = self.world.call(move |cloud| Ok(cloud.queue(&name).receive(most))).await?;
                 if !messages.is_empty() {
@@ -126,8 +234,9 @@ impl JobQueue for RemoteQueue {
     async fn hide(&self, message: &Message, span: Duration) -> Result<(), Failure> {
         let (name, id, receives) = (self.name.clone(), job_id(message), message.receives);
         let hide = self.world.call(move |cloud| {
-            let job = cloud.queue(&name).jobs.get_mut(&id).filter(|job| job.receives == receives);
-            job.ok_or(Failure::missing("an old receipt"))?.hidden_until = Some(Instant::now() + span);
+            let queue = cloud.queue(&name);
+            queue.job(id).filter(|job| job.receives == receives).ok_or(Failure::missing("an old receipt"))?;
+            queue.set(id, State::Hidden(Instant::now() + span));
             Ok(())
         });
         hide.await
@@ -136,9 +245,8 @@ impl JobQueue for RemoteQueue {
     async fn delete(&self, message: &Message) -> Result<(), Failure> {
         let (name, id) = (self.name.clone(), job_id(message));
         let delete = self.world.call(move |cloud| {
-            cloud.queue(&name).jobs.remove(&id);
-            if !cloud.queue(&name).completed.contains(&id) {
-                cloud.violation(format!("job {id} of queue {name} was lost: deleted before it was done"));
+            if cloud.queue(&name).remove(id).is_some_and(|job| !job.is_done) {
+                cloud.violation(Promise::NoJobLost, format!("job {id} of queue {name} was deleted before it was done"));
             }
             Ok(())
         });

@@ -3,69 +3,78 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headcount_core::config::Pool;
-use headcount_core::{Cause, Reason};
-use headcount_engine::{Connected, Engine, PoolReport, Queue};
+use headcount_core::Owner;
+use headcount_core::config::{Config, Pool};
+use headcount_engine::store::{MemoryStore, Store};
+use headcount_engine::{Connected, Engine, Queue};
 use tokio::time::{sleep, timeout};
 
+use crate::checks;
 use crate::cloud::World;
-use crate::group::RemoteGroup;
+use crate::fleet::RemoteFleet;
 use crate::network::RemoteStore;
-use crate::queue::RemoteQueue;
+use crate::queue::{RemoteQueue, TOMORROW};
 
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 pub async fn tick_forever(world: World) {
-    let replicas = [engine(&world), engine(&world)];
+    let replicas = [replica(&world, Duration::ZERO), replica(&world, Duration::ZERO)];
+    let a_day_ahead = replica(&world, TOMORROW);
     loop {
-        let mut pause = world.config.interval();
+        let mut pause = world.scenario.config.interval();
         {
             let mut cloud = world.lock();
             for _ in 0..1 + u8::from(cloud.fault("duplicate tick", 0.15)) {
-                let (engine, world) = (Arc::clone(&replicas[cloud.rng.usize(..2)]), world.clone());
+                let is_ahead = world.scenario.wild_clocks && cloud.fault("tick with the clock a day ahead", 0.01);
+                let engine = Arc::clone(if is_ahead { &a_day_ahead } else { &replicas[cloud.rng.usize(..2)] });
                 let late =
                     if cloud.fault("late tick", 0.1) { cloud.between(0.0, 90.0) } else { cloud.between(0.0, 0.4) };
                 // A tick's calls take some 50 ms each, so this ends it between any two, or during one.
                 let life =
                     if cloud.fault("scaler crash", 0.06) { cloud.between(0.0, 0.7) } else { Duration::from_secs(3600) };
+                let world = world.clone();
                 tokio::spawn(async move {
                     sleep(late).await;
-                    timeout(life, engine.tick()).await.iter().flatten().for_each(|report| note(&world, report));
+                    for report in timeout(life, engine.tick()).await.iter().flatten() {
+                        checks::decision_is_sound(&mut world.lock(), report);
+                    }
                 });
             }
             if cloud.fault("scaler outage", 0.005) {
-                pause = cloud.between(60.0, 400.0);
+                pause = cloud.lasting(60.0, 400.0) - tokio::time::Instant::now();
             }
         }
         sleep(pause).await;
     }
 }
 
-fn note(world: &World, report: &PoolReport) {
-    let mut cloud = world.lock();
-    cloud.say(|| report.to_string());
-    let Some(decision) = &report.decision else { return cloud.count("tick without the lease") };
-    if report.errors.is_empty() {
-        cloud.group(&report.pool).was_recorded_at(decision.summary.desired);
+/// A second daemon, which is started once the fleets bear their owner's mark.
+pub async fn rival(world: World) {
+    while world.lock().fleets.values().any(|fleet| fleet.owner == Owner::Nobody) {
+        sleep(Duration::from_secs(10)).await;
     }
-    for reason in &decision.reasons {
-        match reason {
-            Reason::DrainCancelled { .. } => cloud.count("drain cancelled"),
-            Reason::Released { cause: Cause::OverLimit, .. } => cloud.count("eviction"),
-            _ => {}
-        }
+    let engine = engine(&world, &world.scenario.rivals_config(), Arc::new(MemoryStore::default()), true);
+    let engine = engine.with_clock(world.lock().skewed_clock(CLOCK_SKEW));
+    while world.lock().stormy {
+        sleep(Duration::from_secs(30)).await;
+        engine.tick().await;
+        world.lock().count("tick of a second daemon");
     }
 }
 
-fn engine(world: &World) -> Arc<Engine> {
+fn replica(world: &World, ahead: Duration) -> Arc<Engine> {
+    let store = Arc::new(RemoteStore { world: world.clone(), agent: None });
+    let clock = world.lock().skewed_clock(CLOCK_SKEW);
+    Arc::new(engine(world, &world.scenario.config, store, false).with_clock(Arc::new(move || clock.now() + ahead)))
+}
+
+fn engine(world: &World, config: &Config, store: Arc<dyn Store>, is_rival: bool) -> Engine {
     let queue = |name: &str| Arc::new(RemoteQueue { world: world.clone(), name: name.to_owned() }) as Arc<dyn Queue>;
     let connect = |pool: &Pool| Connected {
         pool: pool.clone(),
         queues: pool.queues.iter().map(|it| queue(it.source.name())).collect(),
-        fleet: Arc::new(RemoteGroup { world: world.clone(), pool: pool.name.clone() }),
+        fleet: Arc::new(RemoteFleet { world: world.clone(), pool: pool.name.clone(), is_rival }),
         audit: None,
     };
-    let store = Arc::new(RemoteStore { world: world.clone(), agent: None });
-    let engine = Engine::new(&world.config, world.config.pools.values().map(connect).collect(), store);
-    Arc::new(engine.with_clock(world.lock().skewed_clock(CLOCK_SKEW)))
+    Engine::new(config, config.pools.values().map(connect).collect(), store)
 }

@@ -1,4 +1,4 @@
-//! The configuration that a seed picks.
+//! What a seed picks: the workers, the platform that they run on, and the configuration.
 
 use fastrand::Rng;
 use headcount_core::config::Config;
@@ -6,7 +6,70 @@ use headcount_core::config::Config;
 /// A Monday. The periods below change during the storm that follows.
 pub const START: &str = "2027-01-04T12:00:00Z";
 
-const RULES: [&str; 7] = [
+/// The pool's `workers`, and which agent they have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Run,
+    Guard,
+    Unknown,
+    Interruptible,
+    SelfProtecting,
+}
+
+impl Mode {
+    pub const ALL: [Self; 5] = [Self::Run, Self::Guard, Self::Unknown, Self::Interruptible, Self::SelfProtecting];
+
+    /// Seeds take the modes in turn.
+    pub fn of(seed: u64) -> Self {
+        Self::ALL[seed as usize % Self::ALL.len()]
+    }
+
+    pub fn has_agents(self) -> bool {
+        matches!(self, Self::Run | Self::Guard)
+    }
+
+    fn setting(self) -> &'static str {
+        match self {
+            Self::Run | Self::Guard => "agent",
+            Self::Unknown => "unknown",
+            Self::Interruptible => "interruptible",
+            Self::SelfProtecting => "self-protecting",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Platform {
+    /// An Auto Scaling group: named victims, protection, a drain hook and a warm pool.
+    Group,
+    /// A Kubernetes Deployment: named victims and no protection.
+    Deployment,
+    /// Dynos or a StatefulSet: the last worker goes first, and ids come back.
+    Numbered,
+    /// A Swarm service: it picks any victim.
+    Service,
+}
+
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub mode: Mode,
+    pub platform: Platform,
+    /// The workers delete a message before they run it, as stock Celery does.
+    pub acknowledges_first: bool,
+    /// As in Redis, only a live worker recovers an abandoned job or begins a delayed one.
+    pub broker_needs_worker: bool,
+    /// Clocks are set back or jump ahead, and agents' clocks are off by up to an hour.
+    pub wild_clocks: bool,
+    /// The platform refuses any size above this.
+    pub largest_size: u32,
+    /// A second daemon, with its own state and an empty queue, names the same fleet.
+    pub has_rival: bool,
+    pub text: String,
+    pub config: Config,
+}
+
+const RULES: [&str; 8] = [
+    "'queue-size'",
     "'queue-size', items_per_instance = 2",
     "'item-age', max_age = '30s', resize_by = 2, calm_time = '1m'",
     "'steps', steps = { 1 = 1, 10 = 3 }",
@@ -32,31 +95,76 @@ periods = [
 ]
 ";
 
-pub fn configuration(rng: &mut Rng) -> String {
-    let interval = ["10s", "10s", "60s"][rng.usize(..3)];
-    let pools = match rng.u8(..10) {
-        0..5 => pool("a", "{ kind = 'custom', name = 'a' }", rng),
-        5..8 => pool("a", "{ kind = 'custom', name = 'a', profile = 'capped' }, { kind = 'custom', name = 'b' }", rng),
-        _ => ["a", "b"]
-            .map(|name| {
+impl Scenario {
+    pub fn new(seed: u64, rng: &mut Rng) -> Self {
+        let mode = Mode::of(seed);
+        let platform = match rng.u8(..6) {
+            _ if mode == Mode::SelfProtecting => Platform::Group,
+            0 => Platform::Deployment,
+            1 => Platform::Numbered,
+            2 => Platform::Service,
+            _ => Platform::Group,
+        };
+        // Elsewhere the docs tell users that such workers lose jobs. On a group, `unknown` has the CPU veto.
+        let may_acknowledge_first = matches!(mode, Mode::Guard | Mode::SelfProtecting)
+            || (mode == Mode::Unknown && platform == Platform::Group);
+        let pool = |name: &str, queues: &str, rng: &mut Rng| pool(name, queues, mode, platform, rng);
+        let has_profile = mode == Mode::Run && platform == Platform::Group && rng.bool();
+        let pools = if has_profile {
+            pool("a", "{ kind = 'custom', name = 'a', profile = 'capped' }, { kind = 'custom', name = 'b' }", rng)
+        } else if rng.u8(..4) == 0 {
+            let in_budget = |name: &str| {
                 let pool = pool(name, &format!("{{ kind = 'custom', name = '{name}' }}"), rng);
                 format!("{pool}budget = 'all'\npriority = {}\n", rng.u8(..2))
-            })
-            .concat(),
-    };
-    format!("interval = '{interval}'\n{pools}{SHARED}")
+            };
+            ["a", "b"].map(in_budget).concat()
+        } else {
+            pool("a", "{ kind = 'custom', name = 'a' }", rng)
+        };
+        let interval = ["10s", "10s", "60s"][rng.usize(..3)];
+        let text = format!("interval = '{interval}'\n{pools}{SHARED}");
+        Self {
+            mode,
+            platform,
+            acknowledges_first: may_acknowledge_first && rng.bool(),
+            broker_needs_worker: mode != Mode::Run && rng.u8(..3) == 0,
+            // A profile's periods are only as sharp as the clocks.
+            wild_clocks: !has_profile && rng.u8(..4) == 0,
+            largest_size: if platform == Platform::Numbered && rng.bool() { 4 } else { u32::MAX },
+            has_rival: matches!(platform, Platform::Group | Platform::Deployment) && rng.u8(..20) == 0,
+            config: parse(&text),
+            text,
+        }
+    }
+
+    /// The same fleets, with queues that are always empty.
+    pub fn rivals_config(&self) -> Config {
+        parse(
+            &self.text.replace("queues = [{ kind = 'custom', name = '", "queues = [{ kind = 'custom', name = 'empty-"),
+        )
+    }
 }
 
-fn pool(name: &str, queues: &str, rng: &mut Rng) -> String {
-    let (rule, min, slots) = (RULES[rng.usize(..RULES.len())], rng.u8(..3), [1, 1, 3][rng.usize(..3)]);
-    let release = if rng.u8(..8) == 0 { "minute-55" } else { "when-idle" };
+fn pool(name: &str, queues: &str, mode: Mode, platform: Platform, rng: &mut Rng) -> String {
+    let rule = RULES[rng.usize(..RULES.len())];
+    let min = rng.u8(..3);
+    let slots = [1, 1, 3][rng.usize(..3)];
+    let by_the_hour = platform == Platform::Group && mode != Mode::SelfProtecting && rng.u8(..8) == 0;
+    let release = if by_the_hour { "minute-55" } else { "when-idle" };
+    let fleet = match platform {
+        Platform::Group => format!("kind = 'asg', name = '{name}'"),
+        Platform::Deployment => format!("kind = 'kubernetes', deployment = '{name}'"),
+        Platform::Numbered => format!("kind = 'kubernetes', statefulset = '{name}'"),
+        Platform::Service => format!("kind = 'swarm', service = '{name}'"),
+    };
+    let workers = mode.setting();
     format!(
-        "[pools.{name}]\nfleet = {{ kind = 'asg', name = '{name}' }}\nqueues = [{queues}]\nrule = {{ kind = {rule} }}\n\
-         min = {min}\nmax = 6\nslots = {slots}\nworkers = 'agent'\nrelease = '{release}'\nidle_time = '20s'\n\
+        "[pools.{name}]\nfleet = {{ {fleet} }}\nqueues = [{queues}]\nrule = {{ kind = {rule} }}\n\
+         min = {min}\nmax = 6\nslots = {slots}\nworkers = '{workers}'\nrelease = '{release}'\nidle_time = '20s'\n\
          boot_deadline = '4m'\n"
     )
 }
 
-pub fn parse(text: &str) -> Config {
+fn parse(text: &str) -> Config {
     Config::parse(text).unwrap_or_else(|error| panic!("{error}\n{text}"))
 }

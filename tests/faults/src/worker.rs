@@ -1,194 +1,183 @@
-//! An instance, and the real agent on it. Each job is checked as it starts.
+//! An instance's life, and the jobs that it holds.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use headcount_agent::jobs::{JobQueue, Jobs, Message, Runner, Settings};
-use headcount_agent::{Agent, CancellationToken, Host, HostState, Lifecycle, Membership};
-use headcount_core::config::Pool;
 use headcount_core::{Labels, Timestamp, Worker, WorkerId, WorkerState};
-use headcount_engine::{Clock, agent_key};
+use headcount_engine::Clock;
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::cloud::{Cloud, World};
-use crate::network::RemoteStore;
-use crate::queue::{RemoteQueue, job_id};
+use crate::scenario::{Mode, Platform};
+use crate::{agent, checks, stock};
 
-const CLOCK_SKEW: Duration = Duration::from_secs(30);
+pub const CLOCK_SKEW: Duration = Duration::from_secs(30);
+const WILD_CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 pub struct Instance {
     pub worker: Worker,
-    /// The queue of each job that it is running.
-    pub jobs: Vec<String>,
+    pub number: u32,
+    /// Tells it from another that has had its id.
+    pub joined: Instant,
+    pub jobs: Vec<HeldJob>,
+    pub worked_at: Option<Instant>,
+    /// When its program first started.
+    pub came_up: Option<Instant>,
     pub ends_at: Option<Instant>,
     pub spot_ends_at: Option<Timestamp>,
-    pub ended_by_us: bool,
+    /// When its group will end it for being unhealthy.
+    pub replaced_at: Option<Instant>,
+    /// When the call was sent that ends it, if that was ours.
+    pub ended_by_us: Option<Instant>,
     pub cut_off_until: Option<Instant>,
-    /// `None` on an instance that never comes up.
-    agent_starts_at: Option<Instant>,
-    agent: Option<AbortHandle>,
-    clock: Arc<dyn Clock>,
+    pub clock: Arc<dyn Clock>,
+    /// `None` if it never will.
+    starts_at: Option<Instant>,
+    program: Option<AbortHandle>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct HeldJob {
+    pub queue: String,
+    pub id: u32,
+    pub shown_since: Instant,
+    pub started: Instant,
 }
 
 impl Instance {
-    pub fn launch(cloud: &mut Cloud, number: u32, protected: bool) -> Self {
+    pub fn launch(cloud: &mut Cloud, pool: &str, number: u32) -> Self {
         let zone = ["a", "b", "a", "b", "c"][number as usize % 5];
-        let worker = Worker {
+        let mut worker = Worker {
             id: format!("i{number}").into(),
             state: WorkerState::Booting,
             launched: Some(cloud.now()),
-            protected: Some(protected),
+            protected: cloud.fleet(pool).controls.as_ref().map(|controls| controls.protects_new),
             labels: Some(Box::new(Labels { zone: Some(zone.to_owned()), ..Labels::default() })),
             ..Worker::default()
         };
-        let boots = !cloud.fault("worker that never comes up", 0.04);
+        let mut starts_at = Some(Instant::now() + cloud.between(15.0, 60.0));
+        let is_seen_dead = cloud.scenario.mode.has_agents();
+        if cloud.scenario.platform != Platform::Group {
+            // These platforms say what is wrong, and try again until it is mended.
+            if cloud.fault("worker that cannot start", 0.06) {
+                worker.trouble = Some("ImagePullBackOff".to_owned());
+                starts_at = Some(cloud.lasting(300.0, 1500.0));
+            }
+        } else if (is_seen_dead || !cloud.fleet(pool).had_dead_worker)
+            && cloud.fault("worker that never comes up", 0.04)
+        {
+            cloud.fleet(pool).had_dead_worker = true;
+            starts_at = None;
+        }
+        let skew = if cloud.scenario.wild_clocks { WILD_CLOCK_SKEW } else { CLOCK_SKEW };
         Self {
             worker,
+            number,
+            joined: Instant::now(),
             jobs: Vec::new(),
+            worked_at: None,
+            came_up: None,
             ends_at: None,
             spot_ends_at: None,
-            ended_by_us: false,
+            replaced_at: None,
+            ended_by_us: None,
             cut_off_until: None,
-            agent_starts_at: boots.then(|| Instant::now() + cloud.between(15.0, 60.0)),
-            agent: None,
-            clock: cloud.skewed_clock(CLOCK_SKEW),
+            clock: cloud.skewed_clock(skew),
+            starts_at,
+            program: None,
         }
     }
 
     pub fn is_at_work(&self) -> bool {
-        self.worker.is_live() && self.agent.is_some() && !self.is_cut_off()
+        self.worker.is_live() && self.program.is_some() && !self.is_cut_off()
+    }
+
+    pub fn never_comes_up(&self) -> bool {
+        self.starts_at.is_none()
     }
 
     pub fn is_cut_off(&self) -> bool {
         self.cut_off_until.is_some_and(|until| Instant::now() < until)
     }
 
-    /// The agent dies with its jobs, and comes back later.
-    pub fn crash(&mut self, down_for: Duration) {
-        if let Some(agent) = self.agent.take() {
-            agent.abort();
-            self.agent_starts_at = Some(Instant::now() + down_for);
+    /// Its program dies with its jobs, and comes back later.
+    pub fn crash(&mut self, until: Instant) {
+        if let Some(program) = self.program.take() {
+            program.abort();
+            self.starts_at = Some(until);
         }
     }
 
-    /// Moves its life on, and returns whether it still exists.
-    pub fn turn(&mut self, world: &World, cloud: &mut Cloud, pool: &str) -> bool {
-        if self.ends_at.is_some_and(|at| at <= Instant::now()) || self.spot_ends_at.is_some_and(|at| at <= cloud.now())
-        {
-            self.crash(Duration::ZERO);
-            return false;
+    /// Moves its life on.
+    pub fn turn(&mut self, world: &World, cloud: &mut Cloud, pool: &str) {
+        if self.program.is_none() && self.starts_at.is_some_and(|at| at <= Instant::now()) {
+            let machine = Machine {
+                world: world.clone(),
+                pool: pool.to_owned(),
+                id: self.worker.id.clone(),
+                joined: self.joined,
+            };
+            self.program = Some(match world.scenario.mode {
+                Mode::Run | Mode::Guard => agent::start(machine, cloud, Arc::clone(&self.clock)),
+                _ => tokio::spawn(stock::work(machine, stock::Intake::open())).abort_handle(),
+            });
+            self.came_up.get_or_insert(Instant::now());
+            self.worker.trouble.take_if(|_| self.replaced_at.is_none());
         }
-        if self.worker.state == WorkerState::Booting {
+        // Only a pod has a readiness check. Elsewhere a worker is in service before it takes jobs.
+        let is_ready = self.came_up.is_some() || world.scenario.platform != Platform::Deployment;
+        if self.worker.state == WorkerState::Booting && is_ready {
             self.worker.state = WorkerState::InService;
         }
-        if self.agent.is_none() && self.agent_starts_at.is_some_and(|at| at <= Instant::now()) {
-            self.agent = Some(self.start_agent(world, cloud, &world.config.pools[pool]));
-        }
-        true
-    }
-
-    fn start_agent(&self, world: &World, cloud: &mut Cloud, pool: &Pool) -> AbortHandle {
-        let machine = Arc::new(Machine { world: world.clone(), pool: pool.name.clone(), id: self.worker.id.clone() });
-        let queue =
-            |name: &str| Arc::new(RemoteQueue { world: world.clone(), name: name.to_owned() }) as Arc<dyn JobQueue>;
-        let jobs = Jobs::new(Settings {
-            queues: pool.queues.iter().map(|it| queue(it.source.name())).collect(),
-            runner: machine.clone(),
-            slots: pool.slots,
-            job_timeout: None,
-            seed: cloud.rng.u64(..),
-        });
-        let membership = Membership {
-            store: Arc::new(RemoteStore {
-                world: world.clone(),
-                agent: Some((pool.name.clone(), self.worker.id.clone())),
-            }),
-            pool: pool.name.clone(),
-            key: agent_key(&pool.name, None, &self.worker.id),
-            retire_after: cloud.fault("worker that retires itself", 0.2).then(|| cloud.between(10.0, 90.0)),
-        };
-        let agent =
-            Agent { clock: Arc::clone(&self.clock), host: machine, pool: Some(membership), seed: cloud.rng.u64(..) };
-        tokio::spawn(agent.run(jobs, std::future::pending())).abort_handle()
     }
 }
 
-struct Machine {
-    world: World,
-    pool: String,
-    id: WorkerId,
+/// One life of an instance, as the program on it knows it.
+#[derive(Clone)]
+pub struct Machine {
+    pub world: World,
+    pub pool: String,
+    pub id: WorkerId,
+    joined: Instant,
 }
 
-#[async_trait]
-impl Host for Machine {
-    /// The lifecycle state is left as it was, so that the handshake alone must keep a leaving worker safe.
-    async fn look(&self) -> HostState {
-        let ends_at = self.world.lock().group(&self.pool).instance(&self.id).and_then(|instance| instance.spot_ends_at);
-        HostState { ends_at, lifecycle: Lifecycle::InService, exempt: false }
-    }
-}
-
-#[async_trait]
-impl Runner for Machine {
-    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), String> {
-        let _running = Running::begin(self, queue);
-        let takes = Duration::from_millis(message.body.parse().expect("a body is a duration"));
-        stop.run_until_cancelled(sleep(takes)).await.ok_or("stopped")?;
-        let mut cloud = self.world.lock();
-        cloud.queue(queue).completed.insert(job_id(message));
-        cloud.count("job done");
-        Ok(())
+impl Machine {
+    pub fn instance<'a>(&self, cloud: &'a mut Cloud) -> Option<&'a mut Instance> {
+        cloud.fleet(&self.pool).instance(&self.id).filter(|instance| instance.joined == self.joined)
     }
 }
 
 /// Marks the instance busy for as long as it lives, crash or no crash.
-struct Running<'a> {
+pub struct Running<'a> {
     machine: &'a Machine,
-    queue: &'a str,
+    job: HeldJob,
 }
 
 impl<'a> Running<'a> {
-    fn begin(machine: &'a Machine, queue: &'a str) -> Self {
-        let Machine { world, pool, id } = machine;
-        let mut cloud = world.lock();
-        if let Some(instance) = cloud.group(pool).instance(id) {
-            instance.jobs.push(queue.to_owned());
-            if instance.ended_by_us {
-                cloud.violation(format!("we ended a busy worker: {pool}/{id} took a job after our call"));
+    pub fn begin(machine: &'a Machine, cloud: &mut Cloud, queue: &str, id: u32) -> Self {
+        let shown_since = cloud.queue(queue).job(id).map_or(Instant::now(), |job| job.shown_since);
+        let job = HeldJob { queue: queue.to_owned(), id, shown_since, started: Instant::now() };
+        if let Some(instance) = machine.instance(cloud) {
+            instance.jobs.push(job.clone());
+            if machine.world.scenario.mode == Mode::SelfProtecting {
+                instance.worker.protected = Some(true);
             }
-            check_profile(&mut cloud, &world.config.pools[pool], id, queue);
+            checks::job_may_start(cloud, &machine.pool, &machine.id, &job);
         }
-        Self { machine, queue }
+        Self { machine, job }
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        let Machine { world, pool, id } = self.machine;
-        if let Some(Instance { jobs, .. }) = world.lock().group(pool).instance(id) {
-            jobs.iter().position(|queue| queue == self.queue).map(|index| jobs.remove(index));
+        let world = &self.machine.world;
+        let mut cloud = world.lock();
+        let Some(instance) = self.machine.instance(&mut cloud) else { return };
+        instance.jobs.retain(|job| *job != self.job);
+        instance.worked_at = Some(Instant::now());
+        if world.scenario.mode == Mode::SelfProtecting {
+            instance.worker.protected = Some(!instance.jobs.is_empty());
         }
     }
-}
-
-fn check_profile(cloud: &mut Cloud, pool: &Pool, id: &str, queue: &str) {
-    let lane =
-        pool.lanes.iter().find(|lane| lane.queues.iter().any(|&index| pool.queues[index].source.name() == queue));
-    let Some(profile) = lane.and_then(|lane| lane.profile.as_ref()) else { return };
-    let (now, group) = (cloud.now(), cloud.group(&pool.name));
-    let of_queue = |instance: &Instance| instance.jobs.iter().filter(|name| *name == queue).count() as u32;
-    let everywhere: u32 = group.instances.iter().map(of_queue).sum();
-    let Some(instance) = group.instance(id) else { return };
-    // A period's edge is only as sharp as the clocks.
-    let allowed = [now - CLOCK_SKEW, now + CLOCK_SKEW].map(|at| profile.at(at)).iter().any(|opening| {
-        opening.open
-            && opening.max_node_threads.is_none_or(|cap| of_queue(instance) <= cap)
-            && opening.max_cluster_threads.is_none_or(|cap| everywhere <= cap)
-    });
-    if !allowed || !profile.runs_on(&instance.worker) {
-        cloud.violation(format!("{id} started a job that its profile forbids, with {everywhere} running"));
-    }
-    cloud.count("job under a profile");
 }

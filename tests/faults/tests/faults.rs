@@ -1,32 +1,52 @@
 //! `target/debug/bench-faults --seed 17` replays a seed that fails here, and tells its story.
+//!
+//! Any change of the product re-rolls every seed, so what a seed once found is scripted in the tests of the core and
+//! the engine.
 
-use headcount_faults::{Handshake, run, run_all};
+use headcount_faults::{Handshake, Mode, Promise, Violation, run, run_all};
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    let found = run_all(0..200, Handshake::On);
-    assert!(found.violations.is_empty(), "{}", found.violations.join("\n"));
-    for event in
-        ["release", "replacement", "eviction", "drain cancelled", "hook let go", "job under a profile", "scaler crash"]
-    {
+    let found = run_all(0..400, Handshake::On);
+    let violations: Vec<String> = found.violations.iter().map(Violation::to_string).collect();
+    assert!(violations.is_empty(), "{}", violations.join("\n"));
+    assert_eq!(found.seeds.len(), 17, "every mode runs on every platform that it can: {:?}", found.seeds);
+    for event in [
+        "release",
+        "replacement",
+        "size lowered",
+        "refused size",
+        "eviction",
+        "drain cancelled",
+        "hook let go",
+        "job under a profile",
+        "job acknowledged first",
+        "job abandoned",
+        "job failed",
+        "delayed job",
+        "id that comes back",
+        "clocks set back",
+        "tick with the clock a day ahead",
+        "tick of a second daemon",
+        "call that landed very late",
+        "scaler crash",
+    ] {
         assert!(found.events.get(event).is_some_and(|&count| count >= 20), "too few of {event:?}: {:?}", found.events);
     }
 }
 
 #[test]
-fn seeds_that_once_found_a_fault_stay_clean() {
-    for seed in [680, 747, 1595, 3574, 7077, 7757] {
-        assert_eq!(run(seed, Handshake::On, false).violations, [""; 0]);
+fn without_the_handshake_the_race_is_found_under_both_agents() {
+    let found = run_all(0..50, Handshake::Off);
+    for mode in [Mode::Run, Mode::Guard] {
+        let is_race = |violation: &Violation| violation.mode == mode && violation.promise == Promise::BusyWorker;
+        assert!(found.violations.iter().any(is_race), "{mode:?}: {:?}", found.violations);
     }
 }
 
 #[test]
-fn without_the_handshake_the_race_is_found() {
-    let found = run_all(0..10, Handshake::Off);
-    assert!(found.violations.iter().any(|violation| violation.contains("we ended a busy worker")), "{found:?}");
-}
-
-#[test]
 fn a_seed_always_runs_the_same() {
-    assert_eq!(run(7, Handshake::On, false), run(7, Handshake::On, false));
+    for seed in 5..10 {
+        assert_eq!(run(seed, Handshake::On, false), run(seed, Handshake::On, false));
+    }
 }

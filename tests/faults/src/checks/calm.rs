@@ -1,0 +1,72 @@
+//! Checks for when the faults have stopped: no job starves, and every fleet settles.
+
+use std::time::Duration;
+
+use headcount_core::config::{Pool, Rule};
+use headcount_engine::{AgentBook, agent_key};
+use tokio::time::Instant;
+
+use crate::Promise;
+use crate::cloud::{Cloud, World};
+use crate::worker::Instance;
+
+/// Time for a worker to be found dead, for another to boot, and for a few ticks between.
+const LONGEST_WAIT: Duration = Duration::from_secs(20 * 60);
+
+/// Under any rule, a job does not wait long for a fleet that runs nothing. Under the default rule, it does not wait
+/// long for a fleet that may grow.
+pub fn no_job_starves(cloud: &mut Cloud, calm_since: Instant) {
+    let scenario = cloud.scenario.clone();
+    for pool in scenario.config.pools.values() {
+        let oldest = pool.queues.iter().filter_map(|queue| cloud.queues[queue.source.name()].oldest()).min();
+        let Some(since) = oldest.map(|oldest| oldest.max(calm_since).max(cloud.troubled_until)) else { continue };
+        let total: u32 = cloud.fleets.values().map(|fleet| fleet.desired).sum();
+        let fleet = &cloud.fleets[&pool.name];
+        let has_room = fleet.desired < pool.max.min(scenario.largest_size)
+            && pool.budget.as_ref().is_none_or(|budget| total < scenario.config.budgets[budget].max);
+        let has_worked = |it: &Instance| !it.jobs.is_empty() || it.worked_at.is_some_and(|at| at > since);
+        let heeds_age = matches!(pool.rule, Rule::QueueSize(_)) && !pool.has_profiles();
+        let all_are_full = fleet.live().all(|instance| instance.jobs.len() as u32 == pool.slots);
+        let is_neglected = !fleet.instances.iter().any(has_worked) || (heeds_age && all_are_full);
+        if since.elapsed() > LONGEST_WAIT && has_room && is_neglected {
+            let what = format!("a job of {} has waited 20 minutes, with {} workers desired", pool.name, fleet.desired);
+            cloud.violation(Promise::NoStarving, what);
+        }
+    }
+}
+
+/// Why the run has not converged: every job done, every fleet at its min, and nobody left drained.
+pub async fn unsettled(world: &World) -> Option<String> {
+    let mut keys = Vec::new();
+    {
+        let cloud = world.lock();
+        if let Some((name, queue)) = cloud.queues.iter().find(|(_, queue)| queue.left() > 0) {
+            return Some(format!("queue {name} has {} jobs that are not done", queue.left()));
+        }
+        for pool in world.scenario.config.pools.values() {
+            if let Some(why) = unsettled_fleet(&cloud, pool) {
+                return Some(why);
+            }
+            let instances = &cloud.fleets[&pool.name].instances;
+            keys.extend(instances.iter().map(|instance| agent_key(&pool.name, None, &instance.worker.id)));
+        }
+    }
+    let records = AgentBook(world.store.clone()).read(&keys).await.expect("the store itself never fails");
+    keys.iter().zip(records).find(|(_, record)| record.drain.is_some()).map(|(key, _)| format!("{key} is left drained"))
+}
+
+fn unsettled_fleet(cloud: &Cloud, pool: &Pool) -> Option<String> {
+    let (scenario, fleet) = (&cloud.scenario, &cloud.fleets[&pool.name]);
+    // With no agent and no job, nothing shows that a worker is dead.
+    let is_sound = |it: &&Instance| {
+        (it.is_at_work() && it.jobs.is_empty()) || (it.never_comes_up() && !scenario.mode.has_agents())
+    };
+    let sound = fleet.instances.iter().filter(is_sound).count() as u32;
+    let needs_worker = cloud.queues[pool.queues[0].source.name()].counts(scenario.broker_needs_worker).needs_worker;
+    let least = pool.min.max(needs_worker.into());
+    // A wait target that is shorter than a boot keeps one spare for hours after the last job.
+    let most = least.max(matches!(pool.rule, Rule::WaitTarget(_)).into());
+    let (name, desired, all) = (&pool.name, fleet.desired, fleet.instances.len() as u32);
+    let is_settled = (least..=most).contains(&desired) && all == desired && sound == desired;
+    (!is_settled).then(|| format!("pool {name} desires {desired} and has {all}, {sound} idle, for a need of {least}"))
+}
