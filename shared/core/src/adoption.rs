@@ -67,10 +67,12 @@ pub(crate) fn keep_up(situation: &Situation, adoption: &mut Option<Adoption>, ac
         actions.push(Action::Configure { control: Control::Owner(Some(situation.observation.owner.to_string())) });
     }
     if let Some(controls) = &fleet.controls {
+        // Deleting the hook would let go of the workers that it holds.
+        let needs_hook = pool.has_agents() || (controls.drain_hook && situation.census.leaving > 0);
         let wanted = [
             (!controls.rebalancing_suspended).then_some(Control::SuspendRebalancing(true)),
             (protects && !controls.protects_new).then_some(Control::ProtectNew(true)),
-            (controls.drain_hook != pool.has_agents()).then_some(Control::DrainHook(pool.has_agents())),
+            (controls.drain_hook != needs_hook).then_some(Control::DrainHook(needs_hook)),
         ];
         actions.extend(wanted.into_iter().flatten().map(|control| Action::Configure { control }));
     }

@@ -8,9 +8,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::clock::apart;
 use crate::config::{Pool, Rule};
 use crate::rules::Step;
-use crate::time::since;
+use crate::time::after;
 use crate::{Memory, Observation, Plan, Reason, Summary, decide};
 
 /// A scaler or a publisher that has not succeeded for this long is taken to be dead.
@@ -48,19 +49,19 @@ impl FeedMemory {
     /// The most workers that the step policy may yet add. Growth in the meantime does not lower it, as nothing says
     /// whose growth that was.
     pub fn pending(&self, now: Timestamp) -> u32 {
-        self.asks.iter().filter(|ask| since(ask.at, now) < ASK_LANDS_WITHIN).map(|ask| ask.add).sum()
+        self.asks.iter().filter(|ask| apart(ask.at, now) < ASK_LANDS_WITHIN).map(|ask| ask.add).sum()
     }
 
     fn settle_asks(&mut self, desired: Option<u32>, now: Timestamp) {
         self.asks.retain_mut(|ask| {
             ask.unanswered_from.take_if(|from| desired.is_some_and(|desired| desired > *from));
-            let in_flight = since(ask.at, now) < ASK_LANDS_WITHIN;
+            let in_flight = apart(ask.at, now) < ASK_LANDS_WITHIN;
             if !in_flight && ask.unanswered_from.is_some() {
                 self.ignored_at = Some(now);
             }
             in_flight
         });
-        self.ignored_at.take_if(|at| since(*at, now) >= DISTRUST_FOR);
+        self.ignored_at.take_if(|at| apart(*at, now) >= DISTRUST_FOR);
     }
 }
 
@@ -93,13 +94,14 @@ pub fn feed(
     let fleet = observation.fleet.as_ref().ok();
     own.settle_asks(fleet.map(|fleet| fleet.desired), now);
     let first_reading = *own.first_reading.get_or_insert(now);
-    let scaler_is_dead = since(scaler.heartbeat.unwrap_or(first_reading), now) > STALE_AFTER;
+    let scaler_is_dead = apart(scaler.heartbeat.unwrap_or(first_reading), now) > STALE_AFTER;
     let steps_by_alarm = own.ignored_at.is_none() && ladder_fits(pool, fleet.map_or(0, |fleet| fleet.zones));
     let paused = observation.pause.is_some_and(|pause| pause.holds_at(now));
     let its_turn = has_policy && !pool.dry_run && !paused && (scaler_is_dead || steps_by_alarm);
 
     let pending = own.pending(now);
-    let step = own.step.into_iter().chain(scaler.memory.step).max_by_key(|step| step.at);
+    let steps = own.step.into_iter().chain(scaler.memory.step);
+    let step = steps.filter(|step| step.at <= after(now, STALE_AFTER)).max_by_key(|step| step.at);
     let memory = Memory { waiting_since: own.waiting_since, step, ..scaler.memory };
     let plan_with = |alarm_fed_at| {
         decide(pool, &Observation { alarm_fed_at, alarm_pending: pending, ..observation.clone() }, memory.clone(), now)
@@ -138,5 +140,5 @@ fn ladder_fits(pool: &Pool, zones: u32) -> bool {
 
 /// Whether the alarm's step policy is the one to apply the steps rule.
 pub(crate) fn alarms_grow(observation: &Observation, now: Timestamp) -> bool {
-    observation.alarm_fed_at.is_some_and(|at| since(at, now) <= STALE_AFTER)
+    observation.alarm_fed_at.is_some_and(|at| apart(at, now) <= STALE_AFTER)
 }

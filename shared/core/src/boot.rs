@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::FleetReading;
+use crate::clock::{apart, no_later_than};
 use crate::config::Pool;
 use crate::fading::Fading;
+use crate::liveness::NEAR;
 use crate::load::Load;
-use crate::time::since;
+use crate::time::{after, since};
 
 /// The weight of each new boot in the mean and the deviation.
 const GAIN: f64 = 1.0 / 8.0;
@@ -35,20 +37,23 @@ impl BootTime {
     }
 
     pub(crate) fn learn(&mut self, pool: &Pool, fleet: &FleetReading, load: &Load, now: Timestamp) {
+        self.counted_to = self.counted_to.min(after(now, NEAR));
+        no_later_than(&mut self.unserved_at, now);
         if pool.has_agents() {
-            self.learn_from_agents(pool, fleet)
+            self.learn_from_agents(pool, fleet, now)
         } else {
             self.learn_from_counts(pool, fleet, load, now)
         }
     }
 
     /// Time runs from the launch, so a wait for capacity is never taken for booting.
-    fn learn_from_agents(&mut self, pool: &Pool, fleet: &FleetReading) {
+    fn learn_from_agents(&mut self, pool: &Pool, fleet: &FleetReading, now: Timestamp) {
         let counted_to = self.counted_to;
         for worker in &fleet.workers {
             let (Some(launched), Some(report)) = (worker.launched, &worker.agent.report) else { continue };
             // A worker that is back from a warm pool may still show the report of its last life.
-            if report.ready_at > counted_to && report.ready_at >= launched {
+            // An agent whose clock is far from ours cannot time a boot against its launch.
+            if report.ready_at > counted_to && report.ready_at >= launched && apart(report.at, now) <= NEAR {
                 self.count(pool, since(launched, report.ready_at));
                 self.counted_to = self.counted_to.max(report.ready_at);
             }

@@ -7,8 +7,12 @@ use crate::fairness::{Claim, max_min};
 /// What one pool has and wants, as if there were no budget.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bid {
-    /// Workers that it has, or has asked its fleet for.
+    /// Workers that it may have: those seen, and those lately asked of its fleet.
     pub size: u32,
+    /// The workers that were seen. `None` if the pool could not be read, and `size` is the worst case.
+    pub seen: Option<u32>,
+    /// The size that it is being drained to, for a share that was settled when every pool was known.
+    pub draining_to: Option<u32>,
     pub min: u32,
     pub wanted: u32,
     pub weight: u32,
@@ -32,11 +36,18 @@ pub fn share_out(budget: u32, bids: &[Bid]) -> Vec<Share> {
     let mut available: Vec<u32> = bids.iter().map(|bid| bid.size).collect();
     raise(budget, bids, &mut available, |index| bids[index].min);
     raise(budget, bids, &mut available, |index| entitled[index]);
-    entitled
-        .iter()
-        .zip(available)
-        .map(|(&entitled, available)| Share { entitled, available: available.min(entitled) })
-        .collect()
+
+    let is_overdrawn = bids.iter().map(|bid| u64::from(bid.size)).sum::<u64>() > u64::from(budget);
+    let any_is_unknown = bids.iter().any(|bid| bid.seen.is_none());
+    let share = |(bid, (entitled, available)): (&Bid, (u32, u32))| {
+        let seen = bid.seen.unwrap_or(0);
+        // A size that was lately asked for counts against the others, but is no right to ask again.
+        let available = available.min(entitled).min(if is_overdrawn { seen } else { u32::MAX });
+        // A guess at one pool's size may stop the others' growth, and never takes their workers.
+        let kept = if any_is_unknown { seen.min(bid.draining_to.unwrap_or(seen)) } else { 0 };
+        Share { entitled: entitled.max(kept), available }
+    };
+    bids.iter().zip(entitled.into_iter().zip(available)).map(share).collect()
 }
 
 /// Hands out what is left of the budget, a priority at a time, toward each pool's `goal`.

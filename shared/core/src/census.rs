@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::config::Pool;
+use crate::liveness::Liveness;
 use crate::load::Load;
 use crate::time::since;
 use crate::{FleetReading, Memory, Reason, Worker, WorkerState};
@@ -14,6 +15,8 @@ pub(crate) enum Standing {
     Ready,
     Booting,
     NeverCameUp,
+    /// Its fleet or its agent says that it cannot work.
+    Troubled,
     Silent,
     Stopping,
     /// It is draining to be replaced, which demand does not cancel.
@@ -24,12 +27,19 @@ pub(crate) enum Standing {
     Outsider,
 }
 
+impl Standing {
+    pub fn is_not_working(self) -> bool {
+        matches!(self, Self::NeverCameUp | Self::Troubled)
+    }
+}
+
 /// What it takes to judge a worker.
 #[derive(Clone, Copy)]
 pub(crate) struct Judge<'a> {
     pub pool: &'a Pool,
     pub load: &'a Load,
     pub memory: &'a Memory,
+    pub liveness: &'a Liveness,
     /// The pool has agents, and their records were read.
     pub agents: bool,
     pub now: Timestamp,
@@ -38,26 +48,21 @@ pub(crate) struct Judge<'a> {
 impl Judge<'_> {
     #[inline]
     pub fn standing(&self, worker: &Worker) -> Standing {
-        let (record, now) = (&worker.agent, self.now);
-        if record.drain.is_some_and(|drain| drain.is_unsettled(now)) || self.memory.release.was_sent(&worker.id) {
+        if self.memory.is_unsettled(worker, self.now) {
             return Standing::Unsettled;
         }
-        let is_up = match &record.report {
-            // A worker that is back from a warm pool has a report from its last life.
-            Some(report) if worker.launched.is_none_or(|launched| launched <= report.at || !report.is_silent(now)) => {
-                if report.is_silent(now) {
-                    return Standing::Silent;
-                } else if report.stopping {
-                    return Standing::Stopping;
-                } else if worker.outdated && record.drain.is_some() {
-                    return Standing::BeingReplaced;
-                }
-                worker.state == WorkerState::InService
-            }
-            _ => !self.agents && worker.state == WorkerState::InService,
-        };
-        if !is_up && self.is_overdue(worker) {
+        let report = self.liveness.own_report(worker);
+        let is_up = self.liveness.is_up(worker, self.agents);
+        if report.is_some() && worker.trouble.is_none() && self.liveness.is_silent(worker, self.now) {
+            Standing::Silent
+        } else if !is_up && self.is_overdue(worker) {
             Standing::NeverCameUp
+        } else if self.trouble(worker).is_some() {
+            Standing::Troubled
+        } else if report.is_some_and(|report| report.stopping) {
+            Standing::Stopping
+        } else if report.is_some() && worker.outdated && worker.agent.drain.is_some() {
+            Standing::BeingReplaced
         } else if self.load.is_outsider(self.pool, worker) && worker.labels.is_some() {
             Standing::Outsider
         } else if is_up {
@@ -67,10 +72,14 @@ impl Judge<'_> {
         }
     }
 
+    fn trouble<'w>(&self, worker: &'w Worker) -> Option<&'w String> {
+        worker.trouble.as_ref().or_else(|| self.liveness.own_report(worker)?.trouble.as_ref())
+    }
+
     fn is_overdue(&self, worker: &Worker) -> bool {
-        let start =
-            worker.launched.map(|launched| self.memory.agents_since.map_or(launched, |since| since.max(launched)));
-        start.is_some_and(|start| since(start, self.now) > self.pool.boot_deadline.0)
+        let Some(down_since) = self.liveness.down_since(worker) else { return false };
+        let start = self.memory.agents_since.map_or(down_since, |since| since.max(down_since));
+        since(start, self.now) > self.pool.boot_deadline.0
     }
 }
 
@@ -81,6 +90,7 @@ pub(crate) struct Census {
     pub ready: u32,
     pub booting: u32,
     pub never_came_up: u32,
+    pub troubled: u32,
     pub silent: u32,
     pub stopping: u32,
     pub being_replaced: u32,
@@ -95,54 +105,88 @@ pub(crate) struct Census {
     /// By agents' word: ready workers with no job, and jobs running on any worker.
     pub idle: u32,
     pub reported_jobs: u64,
+    /// Workers that may have jobs and do not say how many.
+    pub uncounted: u32,
+    /// Of those, the ones whose agent is a guard.
+    pub guards: u32,
+    /// Workers whose agent has run a job itself, and so is no guard.
+    pub runners: u32,
+    /// Why each of the workers that cannot work cannot.
+    troubles: Vec<String>,
 }
 
 impl Census {
     pub fn take(fleet: &FleetReading, judge: Judge) -> Self {
         let mut census = Self::default();
-        for worker in &fleet.workers {
-            census.leaving += u32::from(worker.state == WorkerState::Leaving);
-            let report = worker.agent.report.as_ref();
-            if !worker.is_live() {
-                let finishing =
-                    report.filter(|report| worker.state == WorkerState::Leaving && !report.is_silent(judge.now));
-                census.reported_jobs += u64::from(finishing.and_then(|report| report.busy).unwrap_or(0));
+        for worker in fleet.workers.iter().filter(|worker| worker.state != WorkerState::Out) {
+            let report = judge.liveness.fresh_report(worker, judge.now);
+            let busy = report.and_then(|report| report.busy);
+            census.reported_jobs += u64::from(busy.unwrap_or(0));
+            census.uncounted += u32::from(busy.is_none());
+            census.guards += u32::from(report.is_some() && busy.is_none());
+            census.runners += u32::from(report.is_some_and(|report| report.tally.started > 0) || busy > Some(0));
+            if worker.state == WorkerState::Leaving {
+                census.leaving += 1;
                 continue;
             }
-            let (standing, busy) = (judge.standing(worker), report.and_then(|report| report.busy));
-            *match standing {
-                Standing::Ready => &mut census.ready,
-                Standing::Booting => &mut census.booting,
-                Standing::NeverCameUp => &mut census.never_came_up,
-                Standing::Silent => &mut census.silent,
-                Standing::Stopping => &mut census.stopping,
-                Standing::BeingReplaced => &mut census.being_replaced,
-                Standing::Unsettled => &mut census.unsettled,
-                Standing::Outsider => &mut census.outsiders,
-            } += 1;
+            let standing = judge.standing(worker);
+            *census.count_of(standing) += 1;
             census.live += 1;
             census.draining += u32::from(worker.agent.drain.is_some());
             census.outdated += u32::from(worker.outdated);
             census.unprotected += u32::from(worker.protected == Some(false));
             census.idle += u32::from(standing == Standing::Ready && busy == Some(0));
-            if !matches!(standing, Standing::Silent | Standing::Booting | Standing::NeverCameUp) {
-                census.reported_jobs += u64::from(busy.unwrap_or(0));
+            if standing.is_not_working() {
+                census.troubles.extend(judge.trouble(worker).cloned());
             }
         }
         census
     }
 
-    /// Workers that are out of action but may be replaced, or come back.
-    pub fn ailing(&self) -> u32 {
-        self.never_came_up + self.silent + self.stopping + self.being_replaced
+    fn count_of(&mut self, standing: Standing) -> &mut u32 {
+        match standing {
+            Standing::Ready => &mut self.ready,
+            Standing::Booting => &mut self.booting,
+            Standing::NeverCameUp => &mut self.never_came_up,
+            Standing::Troubled => &mut self.troubled,
+            Standing::Silent => &mut self.silent,
+            Standing::Stopping => &mut self.stopping,
+            Standing::BeingReplaced => &mut self.being_replaced,
+            Standing::Unsettled => &mut self.unsettled,
+            Standing::Outsider => &mut self.outsiders,
+        }
+    }
+
+    pub fn not_working(&self) -> u32 {
+        self.never_came_up + self.troubled
+    }
+
+    /// Of the workers that do not work, those in a desired size of `size`. A fleet that is above that size has launched
+    /// their replacements by itself.
+    pub fn not_working_within(&self, size: u32) -> u32 {
+        self.not_working().saturating_sub(self.live.saturating_sub(size))
+    }
+
+    /// Workers that are out of action, and will come back or be replaced.
+    fn absent(&self) -> u32 {
+        self.silent + self.stopping + self.being_replaced
     }
 
     /// What a desired size of `size` comes to in workers that take jobs or soon will.
     pub fn capacity(&self, size: u32) -> u32 {
-        size.saturating_sub(self.ailing() + self.outsiders)
+        size.saturating_sub(self.absent() + self.not_working_within(size) + self.outsiders)
+    }
+
+    /// The workers to have beyond `need`, in place of those that are out of action. A stand-in for a worker that does not
+    /// work may well fail alike, so there is one at first, and then as many as have come up.
+    pub fn stand_ins(&self, need: u32, size: u32) -> u32 {
+        (self.absent() + self.not_working_within(size).min(self.ready.max(1))).min(need)
     }
 
     pub fn explain(&self, pool: &Pool, fleet: &FleetReading, reasons: &mut Vec<Reason>) {
+        if let Some(cause) = self.troubles.first() {
+            reasons.push(Reason::CannotWork { workers: self.troubles.len() as u32, cause: cause.clone() });
+        }
         if self.never_came_up > 0 {
             reasons.push(Reason::NeverCameUp { workers: self.never_came_up, deadline: pool.boot_deadline.0 });
         }

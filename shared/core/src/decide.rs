@@ -11,6 +11,7 @@ use crate::release::{self, Target};
 use crate::rules::{self, Demand};
 use crate::situation::Situation;
 use crate::time::since;
+use crate::unheld::Unheld;
 use crate::{Action, Memory, Observation, Plan, Reason, Summary, Victims, adoption, age, alarm_feed, sizing};
 
 /// Decides what to do with one pool. It does no I/O, reads no clock and cannot fail: what is unknown is a reason to hold.
@@ -18,10 +19,10 @@ use crate::{Action, Memory, Observation, Plan, Reason, Summary, Victims, adoptio
 /// The observation must have one entry in `queues` for each of the pool's queues.
 pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: Timestamp) -> Plan {
     let mut reasons = Vec::new();
-    let last_tick = memory.last_tick.replace(now);
+    let last_tick = memory.begin_tick(pool, now);
     let load = Load::new(pool, observation, now, &mut reasons);
     let (age, age_source) = age::measure(pool, observation, &load, &mut memory.waiting_since, now, &mut reasons);
-    memory.release.begin_tick(load.quiet, now);
+    memory.release.begin_tick(load.quiet, memory.clock_steps, now);
 
     let known = |count: u64| load.complete.then_some(count);
     let summary = Summary {
@@ -51,7 +52,14 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
     memory.agents_since = pool.has_agents().then(|| memory.agents_since.unwrap_or(now));
     memory.boot.learn(pool, fleet, &load, now);
     let boot_time = memory.boot.estimate(pool);
-    let census = Census::take(fleet, Judge { pool, load: &load, memory, agents, now });
+    // Held apart from the memory, which the later stages change.
+    let mut liveness = std::mem::take(&mut memory.liveness);
+    if agents == pool.has_agents() {
+        liveness.observe(fleet, agents, last_tick, now);
+    }
+    memory.release.observe_lives(fleet);
+    let census = Census::take(fleet, Judge { pool, load: &load, memory, liveness: &liveness, agents, now });
+    weigh_agents_word(pool, &load, &census, agents, memory, now);
     let limits = Limits::new(pool, observation, fleet, &load, boot_time, now);
     let situation = Situation {
         pool,
@@ -66,6 +74,10 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
         limits,
         boot_time,
         agents,
+        guarded: memory.guarded,
+        unheld: memory.unheld.map_or(0, |unheld| unheld.messages),
+        liveness: &liveness,
+        doubts: memory.doubts,
     };
     count_workers(&situation, &mut plan.summary);
 
@@ -78,11 +90,32 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
         }
         None => steer(&situation, &mut plan),
     }
-    // Grants change nothing in the fleet, and without them a pause would stop the jobs too.
+    // A pause stops neither: the hook would time out under a busy worker, and agents would wait for their grants.
     if agents && is_ours {
+        release::leaving::plan(&situation, &mut plan);
         grants::plan(&situation, &mut plan.actions);
     }
+    plan.memory.liveness = liveness;
     plan
+}
+
+/// Learns whether the agents count jobs, and how many of the queues' running messages none of them holds.
+fn weigh_agents_word(pool: &Pool, load: &Load, census: &Census, agents: bool, memory: &mut Memory, now: Timestamp) {
+    if !pool.has_agents() {
+        memory.guarded = false;
+        memory.unheld = None;
+        return;
+    }
+    // A guard whose worker has stopped reports no job, as an idle agent does. So only a sure sign changes this.
+    let guarded = census.guards > 0 || (memory.guarded && census.runners == 0);
+    if guarded && !memory.guarded {
+        memory.wait_target.forget_job_time();
+    }
+    memory.guarded = guarded;
+    if agents && load.complete {
+        let excess = load.running.saturating_sub(census.reported_jobs);
+        memory.unheld = Unheld::observe(memory.unheld, excess, census.uncounted == 0 && !guarded, now);
+    }
 }
 
 fn count_workers(situation: &Situation, summary: &mut Summary) {
@@ -92,8 +125,8 @@ fn count_workers(situation: &Situation, summary: &mut Summary) {
     (summary.min, summary.max, summary.desired) = (limits.min, limits.max, Some(fleet.desired));
     (summary.workers, summary.booting, summary.draining) =
         (Some(census.live + unlisted), census.booting, census.draining);
-    summary.not_working = census.never_came_up;
-    summary.idle = match situation.agents {
+    summary.not_working = census.not_working();
+    summary.idle = match situation.agents_count_jobs() {
         true => Some(census.idle),
         false => load.complete.then(|| (census.ready + unlisted).saturating_sub(workers_for(load.running, load.slots))),
     };
@@ -126,6 +159,7 @@ fn steer(situation: &Situation, plan: &mut Plan) {
         plan.actions.push(Action::Resize { from: fleet.desired, to: size, if_quiet: false });
     }
     situation.census.explain(pool, fleet, &mut plan.reasons);
+    plan.reasons.extend((situation.unheld > 0).then_some(Reason::Unheld { messages: situation.unheld }));
     notice_outside_change(situation, plan);
 
     let left = release::plan(situation, Target { size, keep, most_released: demand.most_released }, plan);
@@ -138,6 +172,7 @@ fn notice_outside_change(situation: &Situation, plan: &mut Plan) {
     let Some(from) = plan.memory.expected_size.filter(|&from| from != to && situation.census.unsettled == 0) else {
         return;
     };
+    plan.memory.release.notice_outside_change(situation, from, to);
     if to < from && situation.pool.fleet.has_no_set_size() {
         return plan.reasons.push(Reason::EndedUnasked { workers: from - to });
     }

@@ -18,10 +18,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::clock::apart;
 use crate::tally::Tally;
-use crate::time::since;
 
-/// An agent whose last report is older than this is silent: unknown, not idle.
+/// An agent whose report has not changed for this long is silent: unknown, not idle.
 pub const SILENT_AFTER: Duration = Duration::from_secs(180);
 /// An agent withdraws a drain that nobody has committed or renewed for this long.
 pub const DRAIN_EXPIRY: Duration = Duration::from_secs(300);
@@ -69,9 +69,8 @@ pub struct Report {
 }
 
 impl Report {
-    #[inline]
     pub fn is_silent(&self, now: Timestamp) -> bool {
-        since(self.at, now) > SILENT_AFTER
+        apart(self.at, now) > SILENT_AFTER
     }
 }
 
@@ -107,7 +106,7 @@ impl Drain {
 
     /// Whether a terminate call may still land, so that the drain must be neither used again nor cancelled.
     pub fn is_unsettled(&self, now: Timestamp) -> bool {
-        self.is_committed() && since(self.at, now) < SETTLE_TIME
+        self.is_committed() && apart(self.at, now) < SETTLE_TIME
     }
 }
 
@@ -163,7 +162,7 @@ impl Swap {
     pub fn ask_or_renew(drain: Option<Drain>, now: Timestamp) -> Option<Self> {
         let to = match drain {
             None => Drain::asked(now),
-            Some(drain) if since(drain.at, now) >= DRAIN_EXPIRY / 2 => Drain { at: now, ..drain },
+            Some(drain) if apart(drain.at, now) >= DRAIN_EXPIRY / 2 => Drain { at: now, ..drain },
             Some(_) => return None,
         };
         Some(Self { from: drain, to: Some(to) })

@@ -12,11 +12,17 @@ pub(crate) struct Load {
     pub waiting: u64,
     pub running: u64,
     pub delayed: u64,
+    /// Of the delayed jobs, those that hold up a release.
+    pub due_soon: u64,
     /// Jobs that wait and may not start.
     pub held: u64,
     /// Every queue was read in full.
     pub complete: bool,
     pub quiet: bool,
+    /// Some queue knows of work that no count shows.
+    pub may_be_busy: bool,
+    /// Some queue that may be served holds work that only a live worker can recover or begin.
+    pub needs_worker: bool,
     /// The jobs that one worker may run at once, under the caps in force.
     pub slots: u32,
     /// The most workers that the profiles could put to use.
@@ -103,6 +109,11 @@ impl Load {
                 jobs.complete = false;
                 reasons.push(Reason::QueuePartial { queue: queue(), why: why.clone() });
             }
+            if let Some(why) = &reading.may_be_busy {
+                self.may_be_busy = true;
+                reasons.push(Reason::MayBeBusy { queue: queue(), why: why.clone() });
+            }
+            self.needs_worker |= reading.needs_worker && !reading.paused && opening.admits_jobs();
             if reading.paused {
                 self.held = self.held.saturating_add(reading.waiting);
                 reasons.push(Reason::QueuePaused { queue: queue(), waiting: reading.waiting });
@@ -111,6 +122,7 @@ impl Load {
             }
             jobs.running = jobs.running.saturating_add(reading.running.unwrap_or(0));
             self.delayed = self.delayed.saturating_add(reading.delayed);
+            self.due_soon = self.due_soon.saturating_add(reading.due_soon());
             self.quiet &= reading.is_quiet();
             self.hides_running |= reading.running.is_none();
         }

@@ -51,7 +51,7 @@ impl Observation {
     }
 }
 
-/// The owner's name when no stack is deciding.
+/// How an owner's name begins when no stack is deciding.
 pub const DAEMON: &str = "daemon";
 
 /// An operator's order to leave a pool alone, or to hold it at one size.

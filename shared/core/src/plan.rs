@@ -175,6 +175,8 @@ pub struct Summary {
     pub asked: Option<u32>,
     /// What the pool wants, within its limits.
     pub wanted: Option<u32>,
+    /// Workers wanted beyond that, in place of those that are out of action.
+    pub stand_ins: u32,
     /// The limits in force.
     pub min: u32,
     pub max: u32,

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::census::Census;
+use crate::census::{Census, Judge};
 use crate::config::Pool;
+use crate::doubt::Doubts;
 use crate::limits::Limits;
+use crate::liveness::Liveness;
 use crate::load::Load;
 use crate::tally::Tally;
-use crate::{AgeSource, FleetReading, Observation};
+use crate::{AgeSource, FleetReading, Memory, Observation, OldestAge};
 
 pub(crate) struct Situation<'a> {
     pub pool: &'a Pool,
@@ -27,22 +29,54 @@ pub(crate) struct Situation<'a> {
     pub boot_time: Duration,
     /// The pool has agents, and their records were read.
     pub agents: bool,
+    /// Some of its agents are guards, so their counts of jobs are not the pool's.
+    pub guarded: bool,
+    /// Messages that the queues count as running and that no agent holds.
+    pub unheld: u64,
+    pub liveness: &'a Liveness,
+    pub doubts: Doubts,
 }
 
 impl Situation<'_> {
+    pub fn judge<'a>(&'a self, memory: &'a Memory) -> Judge<'a> {
+        let &Self { pool, load, liveness, agents, now, .. } = self;
+        Judge { pool, load, memory, liveness, agents, now }
+    }
+
     /// Workers that take jobs, are booting, or have been asked of the fleet.
     pub fn capacity(&self) -> u32 {
         self.census.capacity(self.fleet.desired)
     }
 
-    /// Jobs running, by the queues' count or the agents' if that is higher.
+    /// Jobs running: those that agents report, and those that they may have yet to.
     pub fn running(&self) -> u64 {
-        self.load.running.max(self.census.reported_jobs)
+        self.load.running.saturating_sub(self.unheld).max(self.census.reported_jobs)
+    }
+
+    /// Whether agents run the jobs and count them, and their records were read.
+    pub fn agents_count_jobs(&self) -> bool {
+        self.agents && !self.guarded
     }
 
     /// Whether [`Self::running`] means anything: a Redis list, for one, cannot tell.
     pub fn sees_running(&self) -> bool {
-        self.agents || self.observation.queues.iter().flatten().all(|queue| queue.running.is_some())
+        self.agents_count_jobs() || !self.load.hides_running
+    }
+
+    /// Whether jobs wait for want of slots. A guard's worker may be busy whatever the counts say.
+    pub fn lacks_slots(&self) -> bool {
+        let slots = u64::from(self.census.ready.saturating_sub(1)) * u64::from(self.load.slots);
+        self.load.waiting > 0 && (self.guarded || self.running().saturating_add(self.load.waiting) > slots)
+    }
+
+    /// Whether a job may be running on a worker that does not report it. That may have taken an unheld message, too.
+    pub fn may_have_unreported_jobs(&self) -> bool {
+        !self.load.complete || self.load.may_be_busy || self.load.running > self.census.reported_jobs
+    }
+
+    /// Whether `age` is a queue's own word on its oldest waiting job, and not just a bound.
+    pub fn has_exact_age(&self) -> bool {
+        self.observation.queues.iter().flatten().any(|queue| queue.age == Some(OldestAge::Exact(self.age)))
     }
 
     /// Workers that are up. A fleet that cannot list them is taken at its word.
@@ -51,9 +85,9 @@ impl Situation<'_> {
         if unlisted && self.fleet.launch_failure.is_none() { self.fleet.desired } else { self.census.ready }
     }
 
-    /// What the pool's agents have reported, if it has any and they were read.
+    /// The work that the pool's agents have counted. A guard's zeros are no count.
     pub fn tally(&self) -> Option<&Tally> {
-        self.observation.work.as_ref()?.as_ref().ok().filter(|_| self.agents)
+        self.observation.work.as_ref()?.as_ref().ok().filter(|_| self.agents_count_jobs())
     }
 
     /// Whether all that bears on a release is known.

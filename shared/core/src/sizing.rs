@@ -1,6 +1,6 @@
 //! From what a rule asks for to a desired size: the floors that hold under every rule, the limits, and stand-ins.
 
-use crate::config::Rule;
+use crate::config::{Rule, WorkerMode};
 use crate::load::workers_for;
 use crate::rules::Demand;
 use crate::situation::Situation;
@@ -15,6 +15,10 @@ pub(crate) fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> 
         (grow_to, keep) = (1, keep.max(1));
         plan.reasons.extend((capacity == 0).then_some(Reason::FirstWorker { waiting: load.waiting }));
     }
+    if load.needs_worker && grow_to == 0 {
+        (grow_to, keep) = (1, keep.max(1));
+        plan.reasons.push(Reason::NeedsWorker);
+    }
     if pool.rounds_to_zones() && fleet.zones > 1 && grow_to > 0 {
         let to = grow_to.checked_next_multiple_of(fleet.zones).unwrap_or(u32::MAX);
         keep = keep.max(to);
@@ -26,6 +30,10 @@ pub(crate) fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> 
     if pool.has_agents() && load.waiting > 0 && !matches!(pool.rule, Rule::WaitTarget(_)) {
         // A worker that is idle only because it was asked to drain must not go while there are jobs for it.
         keep = keep.max(workers_for(situation.running().saturating_add(load.waiting), load.slots).min(capacity));
+    }
+    if situation.guarded && !situation.age.is_zero() && !demand.is_stalled {
+        // Any guarded worker may be busy, whatever the counts say, and its stop signal cannot be taken back.
+        keep = keep.max(capacity);
     }
     if let Some(usable) = load.usable.filter(|_| pool.has_agents()) {
         plan.reasons.extend((grow_to > usable).then_some(Reason::Capped {
@@ -57,22 +65,34 @@ pub(crate) fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &
     let outsiders = &mut plan.memory.outsiders;
     *outsiders = (load.probes > 0).then(|| outsiders.unwrap_or(census.outsiders).min(census.outsiders));
     let outsiders = outsiders.map_or(census.outsiders, |before| census.outsiders.min(before + load.probes - 1));
-    // Stand-ins may ail too, as with a broken image, so they at most double the fleet.
-    let extra = census.ailing().min(grow_to) + if grow_to > 0 { outsiders } else { 0 };
-    let mut size = grow_to + extra;
+    plan.summary.stand_ins = census.stand_ins(grow_to, fleet.desired) + if grow_to > 0 { outsiders } else { 0 };
+    let mut size = grow_to + plan.summary.stand_ins;
     if release::holds_excess(situation) && census.unsettled == 0 {
         // Somebody lowered the size, and protection kept the workers. Take back those that are needed.
         size = size.max(keep.min(census.live));
     }
     size = size.min(limits.max);
-    let room = limits.max.saturating_sub(situation.observation.alarm_pending).max(fleet.desired);
-    if size > room {
-        plan.reasons.push(Reason::Capped { asked: size, to: room, by: Limit::StepPolicy });
-        size = room;
-    }
-    if let Some(share) = situation.observation.share.filter(|share| size > share.available.max(fleet.desired)) {
-        plan.reasons.push(Reason::Capped { asked: size, to: share.available, by: Limit::Budget });
-        size = share.available;
+    let ceilings = [
+        (Limit::StepPolicy, Some(limits.max.saturating_sub(situation.observation.alarm_pending))),
+        (Limit::Budget, situation.observation.share.map(|share| share.available)),
+        (Limit::LargestTaken, plan.memory.refused_above(situation.now)),
+        (Limit::SizeInDoubt, size_in_doubt(situation)),
+    ];
+    for (by, ceiling) in ceilings {
+        if let Some(to) = ceiling.map(|ceiling| ceiling.max(fleet.desired)).filter(|&to| size > to) {
+            plan.reasons.push(Reason::Capped { asked: size, to, by });
+            size = to;
+        }
     }
     size.max(fleet.desired)
+}
+
+/// The lowest size that an unanswered call may yet set, where workers above it would then be ended, busy or not.
+fn size_in_doubt(situation: &Situation) -> Option<u32> {
+    let pool = situation.pool;
+    let is_harmless = pool.workers == WorkerMode::Interruptible
+        || pool.fleet.is_ec2()
+        || pool.fleet.lets_jobs_finish()
+        || situation.fleet.workers.iter().any(|worker| worker.protected.is_some());
+    situation.doubts.sizes.filter(|_| !is_harmless).map(|sizes| sizes.lowest)
 }

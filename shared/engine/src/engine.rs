@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use headcount_core::Failure;
 use headcount_core::config::{Config, Pool};
-use headcount_core::{DAEMON, Failure};
 
+use crate::owner::Naming;
 use crate::store::{Item, MemoryStore, Store, Update, Updated};
 use crate::{Audit, Clock, Fleet, PoolReport, Queue, SystemClock};
 
@@ -37,7 +38,7 @@ pub struct Group {
 pub struct Engine {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) clock: Arc<dyn Clock>,
-    pub(crate) owner: Arc<str>,
+    pub(crate) naming: Naming,
     /// Where a dry run keeps its memory, so as to write nothing.
     pub(crate) scratch: Option<Arc<dyn Store>>,
     groups: Vec<Group>,
@@ -57,7 +58,7 @@ impl Engine {
         Self {
             store: Arc::new(Timed(store)),
             clock: Arc::new(SystemClock),
-            owner: DAEMON.into(),
+            naming: Naming::for_daemon(&config.state),
             scratch: None,
             groups,
         }
@@ -67,9 +68,9 @@ impl Engine {
         Self { clock, ..self }
     }
 
-    /// Names who steers the fleets. A fleet that is tagged with another owner is left alone.
+    /// Names who steers the fleets. A fleet that bears another owner's mark is left alone.
     pub fn with_owner(self, owner: &str) -> Self {
-        Self { owner: owner.into(), ..self }
+        Self { naming: Naming::Given(owner.into()), ..self }
     }
 
     /// Decides and reports, but changes no fleet and writes no state.

@@ -45,7 +45,7 @@ impl History {
     pub(crate) fn is_due(state: &PoolState, decision: &Decision) -> bool {
         let kinds = |decision: &Decision| decision.reasons.iter().map(discriminant).collect::<Vec<_>>();
         !decision.outcomes.is_empty()
-            || state.history_at.is_none_or(|at| since(at, decision.at) >= CHECKPOINT)
+            || state.history_at.is_none_or(|at| at > decision.at || since(at, decision.at) >= CHECKPOINT)
             || state.last.as_ref().is_none_or(|last| !last.outcomes.is_empty() || kinds(last) != kinds(decision))
     }
 

@@ -40,7 +40,7 @@ impl Engine {
         };
         observation.work.transpose()?;
 
-        let mut actions = adoption::undo(stored.state.memory.adoption.as_ref(), &fleet, &self.owner);
+        let mut actions = adoption::undo(stored.state.memory.adoption.as_ref(), &fleet, &observation.owner);
         for worker in fleet.workers.iter().filter(|worker| worker.is_live()) {
             let (id, record) = (&worker.id, &worker.agent);
             if record.drain.is_some_and(|drain| !drain.is_unsettled(self.clock.now())) {

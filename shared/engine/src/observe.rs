@@ -46,7 +46,7 @@ impl Engine {
             pause: stored.pause,
             alarm_fed_at: stored.feed.as_ref().and_then(|feed| feed.fed_at),
             alarm_pending: stored.feed.as_ref().map_or(0, |feed| feed.pending(self.clock.now())),
-            owner: Arc::clone(&self.owner),
+            owner: self.naming.of(pool, fleet.as_ref().ok(), &mut stored.state),
             ..Observation::new(queues, fleet)
         };
         let mut spent = Vec::new();
@@ -82,7 +82,7 @@ impl Engine {
         }
         for (id, (record, key)) in gone.into_iter().zip(records) {
             let left = *state.recorded.entry(Arc::clone(&id)).or_default().get_or_insert(now);
-            if now - left >= RECORD_GRACE_S {
+            if (now - left).abs() >= RECORD_GRACE_S {
                 record.report.iter().for_each(|report| state.retired.add(&report.tally));
                 state.recorded.remove(&id);
                 spent.push(key);

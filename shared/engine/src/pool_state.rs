@@ -7,7 +7,7 @@ use std::time::Duration;
 use headcount_core::alarm_feed::FeedMemory;
 use headcount_core::config::Pool;
 use headcount_core::tally::Tally;
-use headcount_core::time::{after, since};
+use headcount_core::time::after;
 use headcount_core::{Failure, Memory, Pause, WorkerId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,7 @@ pub struct PoolState {
     pub memory: Memory,
     /// The last tick in which the pool was read and its actions succeeded.
     pub heartbeat: Option<Timestamp>,
+    #[serde(deserialize_with = "crate::lenient::or_default")]
     pub last: Option<Decision>,
     pub(crate) history_at: Option<Timestamp>,
     /// The last size seen or asked for, which stands in the budget while the fleet cannot be read.
@@ -37,12 +38,18 @@ pub struct PoolState {
     pub(crate) recorded: BTreeMap<WorkerId, Option<i64>>,
     /// The work of agents whose records have been deleted.
     pub(crate) retired: Tally,
+    /// Its share of its budget, while it has more than that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) entitled: Option<u32>,
+    /// The name with which a daemon has marked the fleet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<String>,
 }
 
 impl PoolState {
     /// A size that a stale reading may not show, or that a call which timed out may yet set.
     pub(crate) fn lately_asked(&self, now: Timestamp) -> u32 {
-        self.asked.filter(|&(at, _)| since(at, now) < LEASE_TIME).map_or(0, |(_, size)| size)
+        self.asked.filter(|&(at, _)| now.duration_since(at).unsigned_abs() < LEASE_TIME).map_or(0, |(_, size)| size)
     }
 }
 

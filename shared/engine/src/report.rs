@@ -6,6 +6,8 @@ use headcount_core::{Action, Failure, Reason, Summary};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::lenient;
+
 /// How one pool's tick went.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct PoolReport {
@@ -48,9 +50,13 @@ impl fmt::Display for PoolReport {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub at: Timestamp,
+    #[serde(default)]
     pub rule: String,
+    #[serde(default, deserialize_with = "lenient::or_default")]
     pub summary: Summary,
+    #[serde(default, deserialize_with = "lenient::reasons")]
     pub reasons: Vec<Reason>,
+    #[serde(default, deserialize_with = "lenient::list")]
     pub outcomes: Vec<Outcome>,
 }
 

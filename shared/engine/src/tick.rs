@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use headcount_core::budget::{Bid, share_out};
 use headcount_core::config::Pool;
-use headcount_core::{Action, Failure, Observation, Plan, WorkerId, decide};
+use headcount_core::{Action, Failure, FailureKind, Observation, Plan, WorkerId, decide};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -65,14 +65,13 @@ impl Engine {
             let bid =
                 |(connected, turn): (&Connected, &Result<Turn, _>)| self.bid(&connected.pool, turn.as_ref().ok(), now);
             let bids: Vec<Bid> = group.pools.iter().zip(&turns).map(bid).collect();
-            let overdrawn = bids.iter().map(|bid| u64::from(bid.size)).sum::<u64>() > u64::from(budget);
-            for (turn, mut share) in turns.iter_mut().zip(share_out(budget, &bids)) {
-                let Ok(Turn { observation, .. }) = turn else { continue };
-                if overdrawn {
-                    // A size that was lately asked for counts against the others, but is no right to ask again.
-                    share.available = share.available.min(size_of(observation).unwrap_or(0));
-                }
+            let all_are_known = bids.iter().all(|bid| bid.seen.is_some());
+            for (turn, share) in turns.iter_mut().zip(share_out(budget, &bids)) {
+                let Ok(Turn { observation, state, .. }) = turn else { continue };
                 observation.share = Some(share);
+                if all_are_known {
+                    state.entitled = Some(share.entitled).filter(|&entitled| Some(entitled) < size_of(observation));
+                }
             }
         }
         join_all(group.pools.iter().zip(turns).map(|(connected, turn)| async move {
@@ -100,6 +99,10 @@ impl Engine {
         }
         let paused = stored.pause.is_some_and(|pause| pause.holds_at(self.clock.now()));
         let mut extras = QueueExtras::for_pool(&connected.pool);
+        if stored.state.memory.wants_rates(&connected.pool, self.clock.now()) {
+            extras.rates = true;
+            extras.age = true;
+        }
         // A run that must change nothing receives no message.
         extras.sample &= !self.is_dry(&connected.pool) && !paused;
         let (observation, spent_records) = self.observe(connected, &mut stored, extras).await;
@@ -108,13 +111,17 @@ impl Engine {
 
     /// A pool that cannot be steered in this tick keeps all that it may have.
     fn bid(&self, pool: &Pool, turn: Option<&Turn>, now: Timestamp) -> Bid {
-        let frozen = |size| Bid { size, min: size, wanted: size, weight: pool.weight, priority: pool.priority };
-        let Some(turn) = turn else { return frozen(pool.max) };
-        let plan = decide(pool, &turn.observation, turn.state.memory.clone(), now);
-        let size = size_of(&turn.observation).map(|size| size.max(turn.state.lately_asked(now)));
-        match (size, plan.summary.wanted) {
-            (Some(size), Some(wanted)) if !pool.dry_run => Bid { min: plan.summary.min, wanted, ..frozen(size) },
-            (size, _) => frozen(size.or(turn.state.size).unwrap_or(pool.min)),
+        let Pool { weight, priority, .. } = *pool;
+        let unknown = |size| Bid { size, seen: None, draining_to: None, min: size, wanted: size, weight, priority };
+        let Some(Turn { observation, state, .. }) = turn else { return unknown(pool.max) };
+        let Plan { summary, memory, .. } = decide(pool, observation, state.memory.clone(), now);
+        let asked = state.lately_asked(now).max(memory.doubts.sizes.map_or(0, |sizes| sizes.highest));
+        let Some(seen) = size_of(observation) else { return unknown(state.size.unwrap_or(pool.min).max(asked)) };
+        let draining_to = state.entitled.map(|entitled| entitled.max(seen.saturating_sub(summary.draining)));
+        let frozen = Bid { seen: Some(seen), draining_to, ..unknown(seen.max(asked)) };
+        match summary.wanted.filter(|_| !pool.dry_run) {
+            Some(wanted) => Bid { min: summary.min, wanted: (wanted + summary.stand_ins).min(summary.max), ..frozen },
+            None => Bid { min: seen, wanted: seen, ..frozen },
         }
     }
 
@@ -146,9 +153,7 @@ impl Engine {
                 }
             }
         };
-        for Outcome { action, result } in outcomes.iter().filter(|outcome| outcome.result != Effect::Done) {
-            turn.state.memory.not_done(action, result.is_uncertain());
-        }
+        remember(&mut turn, &outcomes, now);
         let decision = Decision { at: now, rule: pool.rule.kind().to_owned(), summary, reasons, outcomes };
         self.record(&mut turn, &decision, &mut errors).await;
         PoolReport { pool: pool.name.clone(), decision: Some(decision), errors }
@@ -189,9 +194,14 @@ impl Engine {
         deadline: Instant,
     ) -> Vec<Outcome> {
         // The memory goes first: after a crash, the next tick knows what may have been done and what there is to undo.
-        if !actions.iter().all(Action::is_upkeep)
-            && let Err(failure) = turn.book.save(&turn.lease, &turn.state, true).await
-        {
+        let doubts = turn.state.memory.doubts;
+        if let Ok(fleet) = &turn.observation.fleet {
+            actions.iter().for_each(|action| turn.state.memory.doubts.add(action, fleet, self.clock.now()));
+        }
+        let is_routine = actions.iter().all(Action::is_upkeep) && turn.state.memory.doubts == doubts;
+        let saved = if is_routine { Ok(()) } else { turn.book.save(&turn.lease, &turn.state, true).await };
+        turn.state.memory.doubts = doubts;
+        if let Err(failure) = saved {
             return all_refused(actions, format!("the state could not be saved: {failure}"));
         }
         let mut actor = Actor {
@@ -222,10 +232,7 @@ impl Engine {
         if !decision.failed() {
             turn.state.heartbeat = Some(decision.at);
         }
-        // A grant that timed out may yet land. The lease runs its course, so that nobody promises those slots again.
-        let grant_in_flight =
-            decision.outcomes.iter().any(|it| matches!(it.action, Action::Grant { .. }) && it.result.is_uncertain());
-        let saved = turn.book.save(&turn.lease, &turn.state, grant_in_flight).await;
+        let saved = turn.book.save(&turn.lease, &turn.state, false).await;
         if !self.is_dry(pool) {
             if saved.is_ok() {
                 // A record that is left behind expires by itself.
@@ -247,6 +254,28 @@ impl Engine {
 
     fn memory_store(&self) -> Arc<dyn store::Store> {
         self.scratch.clone().unwrap_or_else(|| self.store())
+    }
+}
+
+/// Tells the memory what came of each action.
+fn remember(turn: &mut Turn<'_>, outcomes: &[Outcome], now: Timestamp) {
+    let (memory, Ok(fleet)) = (&mut turn.state.memory, &turn.observation.fleet) else { return };
+    for Outcome { action, result } in outcomes {
+        if *result == Effect::Done {
+            memory.done(action);
+            continue;
+        }
+        memory.not_done(action, result.is_uncertain());
+        match (action, result) {
+            _ if result.is_uncertain() => memory.doubts.add(action, fleet, now),
+            (_, Effect::Partly { size, .. }) => memory.refused_to_grow(*size, now),
+            (Action::Resize { from, to, .. }, Effect::Failed { failure })
+                if to > from && failure.kind == FailureKind::Refused && memory.has_stopped_at(*from) =>
+            {
+                memory.refused_to_grow(*from, now);
+            }
+            _ => {}
+        }
     }
 }
 

@@ -108,6 +108,7 @@ async fn wait_for_convergence(world: &World) {
     let calm_since = Instant::now();
     while world.lock().violations.is_empty() {
         sleep(Duration::from_secs(30)).await;
+        storm::end_ambiguous_retries(&mut world.lock());
         checks::no_job_starves(&mut world.lock(), calm_since);
         match checks::unsettled(world).await {
             None => break,

@@ -149,6 +149,11 @@ impl JobList {
         Some(id)
     }
 
+    pub fn bring_back_failed_jobs(&mut self) {
+        let parked = self.jobs.values_mut().filter(|job| job.state == State::Parked);
+        parked.for_each(|job| job.state = State::Due(Instant::now()));
+    }
+
     pub fn remove(&mut self, id: u32) -> Option<Job> {
         self.jobs.remove(&id)
     }

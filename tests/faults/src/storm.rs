@@ -125,3 +125,12 @@ fn break_instance(cloud: &mut Cloud, pool: &str) {
     };
     cloud.say(|| format!("{pool}/{id} {fault}"));
 }
+
+/// A hidden message keeps no worker where every worker reports. Beside one that never will, it may be that worker's
+/// job, so the fleet cannot settle until the message has come back.
+pub fn end_ambiguous_retries(cloud: &mut Cloud) {
+    let mut instances = cloud.fleets.values().flat_map(|fleet| &fleet.instances);
+    if instances.any(|instance| instance.never_comes_up() || instance.replaced_at.is_some()) {
+        cloud.queues.values_mut().for_each(|queue| queue.bring_back_failed_jobs());
+    }
+}

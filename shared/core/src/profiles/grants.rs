@@ -21,14 +21,14 @@ struct Seat<'a> {
 }
 
 pub(crate) fn plan(situation: &Situation, actions: &mut Vec<Action>) {
-    let Situation { pool, fleet, load, now, .. } = situation;
+    let Situation { pool, fleet, load, now, liveness, .. } = situation;
     if !pool.grants_slots() {
         let granted = fleet.workers.iter().filter(|worker| worker.agent.grant.is_some());
         actions.extend(granted.map(|worker| Action::Grant { worker: worker.id.clone(), grant: None }));
         return;
     }
     let seat = |worker: &'_ Worker| {
-        let report = worker.agent.report.as_ref().filter(|report| !report.is_silent(*now) && !report.stopping);
+        let report = liveness.fresh_report(worker, *now).filter(|report| !report.stopping && report.trouble.is_none());
         report.filter(|_| worker.is_live() && worker.agent.drain.is_none()).map_or(0, |report| report.slots)
     };
     let mut seats: Vec<Seat> = fleet
@@ -107,6 +107,10 @@ fn limits_under_cap(
     let held: Vec<u32> = seats.iter().map(|seat| seat.held(situation, lane, jobs)).collect();
     // When more is held than the cap, as after a period with a higher one, no job starts until enough have ended.
     let mut unpromised = cap.checked_sub(total(held.iter().copied()));
+    if situation.doubts.grant_sent.is_some() {
+        // A grant that got no answer may yet land, and hand out what now looks free.
+        unpromised = unpromised.map(|_| 0);
+    }
     let limit = |(wanted, held): (u32, u32)| {
         let Some(unpromised) = &mut unpromised else { return (0, held) };
         let more = wanted.saturating_sub(held).min(*unpromised);
@@ -167,7 +171,8 @@ impl Seat<'_> {
                 0
             };
         };
-        if report.is_silent(situation.now) && had.limit == 0 && jobs.complete && jobs.running == 0 {
+        let is_silent = situation.liveness.is_silent(self.worker, situation.now);
+        if is_silent && had.limit == 0 && jobs.complete && jobs.running == 0 {
             return 0;
         }
         let in_force = if had.until.is_some_and(|until| until <= report.at) { 0 } else { had.limit };

@@ -26,6 +26,10 @@ pub enum Reason {
         queue: String,
         why: String,
     },
+    MayBeBusy {
+        queue: String,
+        why: String,
+    },
     FleetUnreadable {
         failure: Failure,
     },
@@ -61,6 +65,17 @@ pub enum Reason {
     Backlog {
         waiting: u64,
         per_worker: u32,
+        need: u32,
+    },
+    BacklogAndRunning {
+        jobs: u64,
+        per_worker: u32,
+        need: u32,
+    },
+    Overdue {
+        jobs: u64,
+        #[serde(with = "seconds")]
+        max_wait: Duration,
         need: u32,
     },
     NothingWaiting {
@@ -105,8 +120,20 @@ pub enum Reason {
     NoProgress {
         finding: progress::Finding,
     },
+    GrowthStopped {
+        workers: u32,
+    },
+    NothingRuns {
+        waiting: u64,
+        workers: u32,
+    },
+    /// Running by the queues' count, and held by no agent.
+    Unheld {
+        messages: u64,
+    },
 
     // Which limit bound.
+    NeedsWorker,
     FirstWorker {
         waiting: u64,
     },
@@ -151,6 +178,10 @@ pub enum Reason {
         #[serde(with = "seconds")]
         deadline: Duration,
     },
+    CannotWork {
+        workers: u32,
+        cause: String,
+    },
     NotReplaced {
         workers: u32,
         because: Obstacle,
@@ -190,6 +221,9 @@ pub enum Reason {
     Leaving {
         workers: u32,
     },
+
+    /// Stands for a stored reason that this release cannot read.
+    Unrecognised,
 }
 
 /// Where an age came from.
@@ -216,6 +250,8 @@ pub enum Limit {
     Pause,
     UnreadableFloor,
     StepPolicy,
+    LargestTaken,
+    SizeInDoubt,
 }
 
 /// Why a worker goes.
@@ -229,6 +265,7 @@ pub enum Cause {
     OverLimit,
     Outdated,
     NeverCameUp,
+    CannotWork,
 }
 
 /// Why a worker stays.
@@ -237,6 +274,10 @@ pub enum Cause {
 pub enum Obstacle {
     /// Nobody knows which workers hold the jobs.
     JobsAbout,
+    /// This many delayed jobs could start on a worker just as it goes.
+    DueSoon(u64),
+    /// A queue knows of work that no count shows.
+    MayBeBusy,
     NotQuietForLong,
     /// A queue cannot show running jobs, so an empty one proves nothing.
     RunningUnseen,
@@ -254,6 +295,16 @@ pub enum Obstacle {
     Exempt,
     ReleaseUnsettled,
     SelfProtected,
+    /// A drain takes slots away, and jobs are waiting for them.
+    JobsWaiting,
+    /// The surplus has this much longer to last before a drain is asked for.
+    Unsteady(#[serde(with = "seconds")] Duration),
+    /// The fleet picks its victims, so none is safe until every agent has drained.
+    NotAllDrained,
+    /// Something keeps undoing our releases.
+    Contested,
+    /// The fleet is above its desired size, and may be replacing a worker by itself.
+    ExcessIsNew,
 }
 
 impl Reason {

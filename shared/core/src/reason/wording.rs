@@ -32,12 +32,13 @@ impl fmt::Display for Reason {
         match self {
             Self::QueueUnreadable { queue, failure } => write!(f, "queue {queue} cannot be read, {HOLDS}: {failure}"),
             Self::QueuePartial { queue, why } => write!(f, "queue {queue} was read only in part, {HOLDS}: {why}"),
+            Self::MayBeBusy { queue, why } => write!(f, "a worker of queue {queue} may be busy: {why}"),
             Self::FleetUnreadable { failure } => write!(f, "the fleet cannot be read, so it is left alone: {failure}"),
             Self::AgentsUnreadable { failure } => write!(f, "the agents' reports cannot be read, {HOLDS}: {failure}"),
             Self::OtherOwner { owner } => write!(
                 f,
-                "the fleet is left alone, as its headcount:owner tag names {owner}; uninstall that owner, or remove the \
-                 tag if it is gone"
+                "the fleet is left alone, as its headcount:owner tag, label or annotation names {owner}; uninstall that \
+                 owner, or remove the mark if it is gone"
             ),
             Self::Paused { until: Some(until) } => write!(f, "the pool is paused until {until:.0}"),
             Self::Paused { until: None } => write!(f, "the pool is paused until it is resumed"),
@@ -60,6 +61,16 @@ impl fmt::Display for Reason {
             Self::Backlog { waiting, per_worker, need } => {
                 write!(f, "{} waiting, at {per_worker} a worker, asks for {}", Jobs(*waiting), Workers(*need))
             }
+            Self::BacklogAndRunning { jobs, per_worker, need } => {
+                write!(f, "{} waiting or running, at {per_worker} a worker, asks for {}", Jobs(*jobs), Workers(*need))
+            }
+            Self::Overdue { jobs, max_wait, need } => write!(
+                f,
+                "{} waiting for max_wait {} or more, with no slot free, asks for {}",
+                Jobs(*jobs),
+                Friendly(*max_wait),
+                Workers(*need)
+            ),
             Self::NothingWaiting { running } => write!(f, "nothing is waiting, with {} running", Jobs(*running)),
             Self::Age { age, max_age, source, add } => {
                 write!(f, "jobs have waited {} ({source}), ", Friendly(*age))?;
@@ -86,6 +97,18 @@ impl fmt::Display for Reason {
             }
             Self::WaitTarget { finding } => finding.fmt(f),
             Self::NoProgress { finding } => finding.fmt(f),
+            Self::GrowthStopped { workers } => write!(f, "growth stops at {}", Workers(*workers)),
+            Self::NothingRuns { waiting, workers } => write!(
+                f,
+                "{} waiting and none running suggests dead workers, so one more is tried, which makes {workers}",
+                Jobs(*waiting)
+            ),
+            Self::Unheld { messages } => write!(
+                f,
+                "{} hidden in the queue and held by no agent, as after a failure, keeps no worker",
+                Jobs(*messages)
+            ),
+            Self::NeedsWorker => write!(f, "work that only a live worker can recover or begin needs one worker"),
             Self::FirstWorker { waiting } => write!(f, "{} waiting needs at least one worker", Jobs(*waiting)),
             Self::RunningJobs { running, need } => write!(f, "{} running keeps {}", Jobs(*running), Workers(*need)),
             Self::RoundedToZones { zones, to } => write!(f, "rounded up to {} for {zones} zones", Workers(*to)),
@@ -101,6 +124,7 @@ impl fmt::Display for Reason {
             Self::NeverCameUp { workers, deadline } => {
                 write!(f, "{} not counted, having not come up within {}", Workers(*workers), Friendly(*deadline))
             }
+            Self::CannotWork { workers, cause } => write!(f, "{} cannot work: {cause}", Workers(*workers)),
             Self::NotReplaced { workers, because } => write!(f, "replacing {} waits: {because}", Workers(*workers)),
             Self::Silent { workers } => {
                 write!(f, "{} neither counted nor released, as a silent agent may be busy", Workers(*workers))
@@ -118,6 +142,7 @@ impl fmt::Display for Reason {
                 write!(f, "the rollout waits for {} to be replaced: {because}", Workers(*outdated))
             }
             Self::Leaving { workers } => write!(f, "the termination of {} waits for jobs to end", Workers(*workers)),
+            Self::Unrecognised => write!(f, "a reason that only another release can read"),
         }
     }
 }
@@ -133,6 +158,8 @@ impl Limit {
             Self::Pause => "the pause's fixed size".to_owned(),
             Self::UnreadableFloor => "unreadable_floor".to_owned(),
             Self::StepPolicy => "the room kept for what the step policy may yet add".to_owned(),
+            Self::LargestTaken => "the largest size that the fleet would take".to_owned(),
+            Self::SizeInDoubt => "a resize that got no answer, and may land for two minutes more,".to_owned(),
         }
     }
 }
@@ -164,6 +191,7 @@ impl fmt::Display for Cause {
             Self::OverLimit => write!(f, "the fleet is above its max"),
             Self::Outdated => write!(f, "it is outdated"),
             Self::NeverCameUp => write!(f, "it never came up"),
+            Self::CannotWork => write!(f, "it cannot work"),
         }
     }
 }
@@ -181,6 +209,11 @@ impl fmt::Display for Obstacle {
                 "a queue cannot show its running jobs, so any worker may be busy; have it show them, or set workers to \
                  \"agent\" or \"interruptible\""
             ),
+            Self::DueSoon(1) => write!(f, "a delayed job is soon due, and could start on a worker as it goes"),
+            Self::DueSoon(jobs) => {
+                write!(f, "{jobs} delayed jobs are soon due, and could start on a worker as it goes")
+            }
+            Self::MayBeBusy => write!(f, "a worker may be busy, and nothing says which"),
             Self::NotQuietForLong => write!(f, "the queues must be quiet for three readings and two minutes"),
             Self::Cpu { percent } => write!(f, "CPU use of {percent:.0}% suggests work that the queue does not show"),
             Self::Busy => write!(f, "no worker that could go is idle"),
@@ -195,6 +228,13 @@ impl fmt::Display for Obstacle {
             Self::Exempt => write!(f, "the workers were protected by hand, or have the marker file"),
             Self::ReleaseUnsettled => write!(f, "an earlier release has yet to show in the fleet"),
             Self::SelfProtected => write!(f, "workers go when they drop their own protection"),
+            Self::JobsWaiting => write!(f, "jobs are waiting for slots"),
+            Self::Unsteady(left) => write!(f, "it must last {} more before a worker is drained", Friendly(*left)),
+            Self::NotAllDrained => write!(f, "the fleet picks who goes, so every agent must have drained first"),
+            Self::Contested => {
+                write!(f, "something else keeps growing the fleet back, and may have jobs on it; stop the other scaler")
+            }
+            Self::ExcessIsNew => write!(f, "the fleet may be replacing a worker, and will then end the old one itself"),
         }
     }
 }

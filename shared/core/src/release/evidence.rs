@@ -20,7 +20,7 @@ const BUSY_CPU_PERCENT: f64 = 10.0;
 const UNEXPLAINED_MEMORY_S: f32 = 60.0;
 const UNEXPLAINED_JOBS: f32 = 0.05;
 
-/// An unbroken run of readings with nothing waiting, running or delayed.
+/// An unbroken run of readings with nothing waiting, running or soon due.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Quiet {
     since: Timestamp,
@@ -29,7 +29,10 @@ pub(crate) struct Quiet {
 
 impl Quiet {
     pub(super) fn extend(run: Option<Self>, now: Timestamp) -> Self {
-        run.map_or(Self { since: now, readings: 1 }, |run| Self { readings: run.readings.saturating_add(1), ..run })
+        run.map_or(Self { since: now, readings: 1 }, |run| Self {
+            since: run.since.min(now),
+            readings: run.readings.saturating_add(1),
+        })
     }
 }
 
@@ -38,15 +41,30 @@ pub(super) fn for_fleet(situation: &Situation, memory: &ReleaseMemory) -> Result
     if situation.pool.workers == WorkerMode::Interruptible {
         return Ok(Proof::Interruptible);
     }
+    if memory.quiet.is_some() && situation.load.hides_running && !situation.pool.fleet.lets_jobs_finish() {
+        return Err(Obstacle::RunningUnseen);
+    }
+    queues_are_quiet(situation, memory).map(|()| Proof::Quiet)
+}
+
+pub(super) fn queues_are_quiet(situation: &Situation, memory: &ReleaseMemory) -> Result<(), Obstacle> {
+    let load = situation.load;
     match memory.quiet {
         _ if situation.census.reported_jobs > 0 => Err(Obstacle::Busy),
-        None => Err(Obstacle::JobsAbout),
-        _ if situation.load.hides_running && !situation.pool.fleet.lets_jobs_finish() => Err(Obstacle::RunningUnseen),
-        Some(run) if run.readings >= QUIET_READINGS && since(run.since, situation.now) >= QUIET_TIME => {
-            Ok(Proof::Quiet)
-        }
+        Some(run) if run.readings >= QUIET_READINGS && since(run.since, situation.now) >= QUIET_TIME => Ok(()),
         Some(_) => Err(Obstacle::NotQuietForLong),
+        None if load.waiting > 0 || load.running > 0 => Err(Obstacle::JobsAbout),
+        None if load.may_be_busy => Err(Obstacle::MayBeBusy),
+        None if load.due_soon > 0 => Err(Obstacle::DueSoon(load.due_soon)),
+        None => Err(Obstacle::JobsAbout),
     }
+}
+
+/// Whether no agent has run in this life of the worker. One that starts now finds a drain before it takes a job.
+///
+/// A report from before the launch may be this life's, by a clock that is behind. So the fleet must agree.
+pub(super) fn has_no_agent(situation: &Situation, worker: &Worker) -> bool {
+    worker.agent.report.is_none() || (situation.liveness.own_report(worker).is_none() && worker.trouble.is_some())
 }
 
 /// Some workers delete a message before they run it, which leaves CPU use as the only sign of work.
@@ -57,7 +75,7 @@ pub(super) fn cpu_veto(worker: &Worker) -> Result<(), Obstacle> {
 /// A worker whose agent never reported may be from an image with no agent, and at work all the same. It would show as
 /// running jobs that no agent accounts for. Reports and counts are not taken at one instant, hence the mean.
 pub(super) fn watch_for_unexplained_jobs(situation: &Situation, memory: &mut ReleaseMemory) {
-    let suspects = situation.census.booting + situation.census.never_came_up;
+    let suspects = situation.census.booting + situation.census.not_working();
     if !situation.agents || suspects == 0 {
         memory.unexplained = 0.0;
     } else if situation.load.complete {
@@ -68,7 +86,7 @@ pub(super) fn watch_for_unexplained_jobs(situation: &Situation, memory: &mut Rel
     }
 }
 
-pub(super) fn for_unreported(situation: &Situation, memory: &ReleaseMemory) -> Result<Proof, Obstacle> {
-    let explained = situation.load.running <= situation.census.reported_jobs && memory.unexplained < UNEXPLAINED_JOBS;
-    if explained { Ok(Proof::NeverReported) } else { Err(Obstacle::UnexplainedJobs) }
+pub(super) fn jobs_are_explained(situation: &Situation, memory: &ReleaseMemory) -> Result<(), Obstacle> {
+    let explained = !situation.may_have_unreported_jobs() && memory.unexplained < UNEXPLAINED_JOBS;
+    if explained { Ok(()) } else { Err(Obstacle::UnexplainedJobs) }
 }

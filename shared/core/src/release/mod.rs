@@ -2,77 +2,31 @@
 
 mod candidate;
 mod evidence;
-mod leaving;
+pub(crate) mod leaving;
+mod memory;
 mod named;
 mod picker;
+mod resize;
+mod together;
 pub(crate) mod window;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use crate::config::{Rule, WorkerMode};
-use crate::handshake::SETTLE_TIME;
 use crate::situation::Situation;
 use crate::time::{HOUR, since};
-use crate::{Action, Obstacle, Plan, Proof, Reason, Victims, WorkerId};
-use evidence::{QUIET_TIME, Quiet};
+use crate::{Obstacle, Plan, Reason, Victims};
+use evidence::QUIET_TIME;
+pub(crate) use memory::ReleaseMemory;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct ReleaseMemory {
-    pub quiet: Option<Quiet>,
-    pub shrunk_at: Option<Timestamp>,
-    replaced_at: Option<Timestamp>,
-    surplus_since: Option<Timestamp>,
-    /// The capacities that were needed within `idle_time`, each with when it last was, highest first.
-    needs: Vec<(Timestamp, u32)>,
-    /// Workers without an agent whose release was lately asked for, and which a stale reading may still list.
-    sent: BTreeMap<WorkerId, Timestamp>,
-    /// A fading mean of the running jobs that no agent reports.
-    unexplained: f32,
-}
-
-impl ReleaseMemory {
-    pub fn begin_tick(&mut self, quiet: bool, now: Timestamp) {
-        self.quiet = quiet.then(|| Quiet::extend(self.quiet, now));
-        if !self.sent.is_empty() {
-            self.sent.retain(|_, at| since(*at, now) < SETTLE_TIME);
-        }
-    }
-
-    #[inline]
-    pub fn was_sent(&self, worker: &WorkerId) -> bool {
-        !self.sent.is_empty() && self.sent.contains_key(worker)
-    }
-
-    /// The action certainly had no effect, so it may be tried again at once.
-    pub fn not_done(&mut self, action: &Action) {
-        action.worker().and_then(|worker| self.sent.remove(worker));
-        if self.sent.is_empty() {
-            self.shrunk_at = None;
-        }
-    }
-
-    /// How much of `capacity` has been surplus for all of `idle_time`, or else how long until some has.
-    fn ripen(&mut self, capacity: u32, keep: u32, idle_time: Duration, now: Timestamp) -> Result<u32, Duration> {
-        self.surplus_since = (capacity > keep).then(|| self.surplus_since.unwrap_or(now));
-        if idle_time.is_zero() {
-            return Ok(capacity.saturating_sub(keep));
-        }
-        self.needs.retain(|&(at, need)| need > keep && since(at, now) < idle_time);
-        self.needs.push((now, keep));
-        let (needed_at, need) = self.needs[0];
-        let lasted = since(self.surplus_since.unwrap_or(now), now);
-        match capacity.saturating_sub(need) {
-            _ if lasted < idle_time => Err(idle_time - lasted),
-            0 => Err(idle_time.saturating_sub(since(needed_at, now))),
-            ripe => Ok(ripe),
-        }
-    }
-}
+/// A guard's stop signal cannot be taken back, so a surplus must first last this long, or `idle_time` if that is less.
+const SETTLED_SURPLUS: Duration = Duration::from_secs(60);
+/// After this many recalls with no release, a surplus must last for `FIRST_BACKOFF`. Each further recall doubles that.
+const FREE_RECALLS: u32 = 2;
+const FIRST_BACKOFF: Duration = Duration::from_secs(30);
+const MOST_DOUBLINGS: u32 = 3;
+/// A group that launches a replacement first has ended the old worker by itself within this time of the new one's boot.
+const REPLACEMENT_TIME: Duration = Duration::from_secs(300);
 
 /// What the rule and the limits have settled.
 #[derive(Debug, Clone, Copy)]
@@ -92,8 +46,14 @@ struct Room {
     keep: u32,
     /// Beyond the max. They go without waiting for their moment.
     over: u32,
+    /// Beyond the desired size, and not about to be ended by the fleet itself. Likewise.
+    excess: u32,
+    /// Workers that do not work, and that the fleet is large enough without. Likewise.
+    useless: u32,
     /// Of the surplus, those that need not wait for the end of a paid hour; or why there are none.
     ripe: Result<u32, Obstacle>,
+    /// How much longer the surplus must last before a drain is asked for, even at the end of a paid hour.
+    unsteady_for: Duration,
 }
 
 /// Whether the fleet has more workers than it desires, and will not end them by itself.
@@ -107,20 +67,23 @@ pub(crate) fn holds_excess(situation: &Situation) -> bool {
 /// Adds the releases to the plan, and returns the desired size that it leaves.
 pub(crate) fn plan(situation: &Situation, target: Target, plan: &mut Plan) -> u32 {
     let Situation { pool, fleet, census, now, .. } = situation;
-    if census.leaving > 0 && situation.agents {
-        leaving::plan(situation, plan);
-    }
     evidence::watch_for_unexplained_jobs(situation, &mut plan.memory.release);
     let mut room = measure(situation, target, &mut plan.memory.release);
     let by_name = pool.workers != WorkerMode::SelfProtecting
         && (fleet.victims == Victims::Named || (fleet.victims == Victims::Last && pool.has_agents()));
 
-    let hold = !situation.is_complete() || census.unsettled > 0;
-    let mut obstacle = (census.unsettled > 0).then_some(Obstacle::ReleaseUnsettled);
-    if !hold && target.size == fleet.desired {
-        obstacle = lower_size(situation, &mut room, by_name, plan).err();
-    }
+    let mut obstacle = match census.unsettled {
+        0 => plan.memory.release.is_contested().then_some(Obstacle::Contested),
+        _ => Some(Obstacle::ReleaseUnsettled),
+    };
+    let hold = !situation.is_complete() || obstacle.is_some();
+    let may_resize = !hold && target.size == fleet.desired;
     let mut draining = 0;
+    if !by_name && situation.agents && census.live > 0 {
+        obstacle = together::plan(situation, &mut room, may_resize, plan).err().or(obstacle);
+    } else if may_resize {
+        obstacle = resize::plan(situation, &mut room, by_name, plan).err();
+    }
     if by_name {
         let outcome = named::plan(situation, &mut room, hold, plan);
         (obstacle, draining) = (outcome.obstacle.or(obstacle), outcome.draining);
@@ -138,7 +101,11 @@ pub(crate) fn plan(situation: &Situation, target: Target, plan: &mut Plan) -> u3
             false => census.live.saturating_sub(target.size) * u32::from(holds_excess(situation)),
         };
         let surplus = (census.capacity(room.size).saturating_sub(room.keep) + excess).saturating_sub(draining);
-        let obstacle = if self_protecting && excess > 0 { Some(Obstacle::SelfProtected) } else { obstacle };
+        if self_protecting && excess > 0 {
+            obstacle = Some(Obstacle::SelfProtected);
+        } else if excess > room.excess {
+            obstacle = Some(Obstacle::ExcessIsNew);
+        }
         report_surplus(situation, surplus, obstacle, plan);
     }
     room.size
@@ -160,43 +127,53 @@ fn report_surplus(situation: &Situation, surplus: u32, obstacle: Option<Obstacle
 }
 
 fn measure(situation: &Situation, target: Target, memory: &mut ReleaseMemory) -> Room {
-    let Situation { pool, limits, now, .. } = situation;
-    let capacity = situation.census.capacity(target.size);
+    let Situation { pool, census, limits, now, .. } = situation;
+    let capacity = census.capacity(target.size);
     // What cannot be seen counts as needed, so that a blind spell does not count toward `idle_time`.
     let keep = if situation.is_complete() { target.keep } else { target.keep.max(capacity) };
+    let steady_time = steady_time(situation, memory);
     let idle_time = if matches!(pool.rule, Rule::WaitTarget(_)) { Duration::ZERO } else { pool.idle_time.0 };
-    let ripe = match (memory.ripen(capacity, keep, idle_time, *now), target.most_released) {
+    let ripe = match (memory.ripen(capacity, keep, idle_time.max(steady_time), *now), target.most_released) {
+        (Err(left), _) if steady_time > idle_time => Err(Obstacle::Unsteady(left)),
         (Err(left), _) => Err(Obstacle::IdleTime(left)),
         (Ok(_), Some(0)) => Err(Obstacle::Pace),
         (Ok(ripe), most) => Ok(ripe.min(most.unwrap_or(u32::MAX))),
     };
     // An agent lets its jobs finish first, so under agents any max can be enforced at once.
     let evicts = pool.has_agents() || limits.is_binding_on_jobs();
-    Room { size: target.size, keep, over: if evicts { target.size.saturating_sub(limits.max) } else { 0 }, ripe }
+    let needed = keep.saturating_add(census.stand_ins(keep, target.size));
+    Room {
+        size: target.size,
+        keep,
+        over: if evicts { target.size.saturating_sub(limits.max) } else { 0 },
+        excess: lasting_excess(situation, target.size, memory),
+        useless: census.not_working().min(if census.ready >= keep {
+            u32::MAX
+        } else {
+            target.size.saturating_sub(needed)
+        }),
+        ripe,
+        unsteady_for: steady_time.saturating_sub(since(memory.surplus_since.unwrap_or(*now), *now)),
+    }
 }
 
-/// Lowers the desired size: by the whole surplus where the fleet picks its victims, and otherwise by the workers that
-/// it has not launched.
-fn lower_size(situation: &Situation, room: &mut Room, by_name: bool, plan: &mut Plan) -> Result<(), Obstacle> {
-    let Situation { pool, fleet, census, .. } = situation;
-    let reach = if by_name { room.size.saturating_sub(census.live) } else { room.size };
-    if reach == 0 {
-        return Ok(());
+/// How long a surplus must have lasted before a drain is asked for, whatever the rule.
+fn steady_time(situation: &Situation, memory: &ReleaseMemory) -> Duration {
+    let for_signal = if situation.guarded { SETTLED_SURPLUS.min(situation.pool.idle_time.0) } else { Duration::ZERO };
+    let doublings = memory.recalls.checked_sub(FREE_RECALLS).map(|beyond| beyond.min(MOST_DOUBLINGS));
+    for_signal.max(doublings.map_or(Duration::ZERO, |doublings| FIRST_BACKOFF * (1 << doublings)))
+}
+
+/// The workers beyond the desired size that are ours to end. A group also runs above its size while it replaces one.
+fn lasting_excess(situation: &Situation, size: u32, memory: &mut ReleaseMemory) -> u32 {
+    let &Situation { ref census, now, boot_time, .. } = situation;
+    let excess = if holds_excess(situation) { census.live.saturating_sub(size) } else { 0 };
+    if excess == 0 {
+        memory.excess_since = None;
+        memory.was_lowered = false;
+        return 0;
     }
-    let by = if room.over > 0 { room.over.max(room.ripe.unwrap_or(0)) } else { room.ripe? }.min(reach);
-    if by == 0 {
-        return Ok(());
-    }
-    let all_protected = by_name && census.unprotected == 0 && fleet.controls.as_ref().is_some_and(|it| it.protects_new);
-    let if_quiet = !all_protected
-        && pool.workers != WorkerMode::SelfProtecting
-        && evidence::for_fleet(situation, &plan.memory.release)? == Proof::Quiet;
-    if if_quiet {
-        fleet.workers.iter().try_for_each(evidence::cpu_veto)?;
-    }
-    plan.actions.push(Action::Resize { from: room.size, to: room.size - by, if_quiet });
-    plan.reasons.push(Reason::Shrunk { by });
-    (room.size, room.over) = (room.size - by, room.over.saturating_sub(by));
-    room.ripe = room.ripe.map(|ripe| ripe.saturating_sub(by));
-    Ok(())
+    let has_lasted = since(*memory.excess_since.get_or_insert(now), now) >= boot_time + REPLACEMENT_TIME;
+    // A rollout cannot end a protected worker, so that is left to us.
+    if memory.was_lowered || has_lasted { excess } else { excess.min(census.outdated) }
 }

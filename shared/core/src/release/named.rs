@@ -6,14 +6,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::Room;
 use super::candidate::Candidate;
 use super::picker::{self, Pick};
-use super::{Room, holds_excess};
 use crate::census::Standing;
-use crate::handshake::Swap;
+use crate::clock::apart;
+use crate::handshake::{Drain, Swap};
 use crate::situation::Situation;
-use crate::time::since;
-use crate::{Action, Cause, Obstacle, Plan, Reason};
+use crate::{Action, Cause, Obstacle, Plan, Reason, Worker};
 
 /// A drain that has not been confirmed by now is waiting for a job, which is no cause for quick ticks.
 const QUICK_HANDSHAKE: Duration = Duration::from_secs(45);
@@ -30,14 +32,12 @@ pub(super) fn plan(situation: &Situation, room: &mut Room, hold: bool, plan: &mu
     let census = &situation.census;
     // Workers that the fleet has yet to launch may never come, so they free nobody.
     let spare = i64::from(census.capacity(room.size.min(census.live))) - i64::from(room.keep);
-    let excess = if holds_excess(situation) { census.live.saturating_sub(room.size) } else { 0 };
-    if spare <= 0 && excess + room.over + census.outdated + census.never_came_up + census.draining == 0 {
+    if spare <= 0 && room.excess + room.over + census.outdated + census.not_working() + census.draining == 0 {
         return Outcome::default();
     }
-    let (picks, obstacle) =
-        if hold { (Vec::new(), None) } else { picker::choose(situation, *room, spare, excess, plan) };
-    // An unsettled release holds up new ones, but is no cause to send drained workers back to work.
-    let keep_drains = hold && situation.is_complete() && spare > 0;
+    let (picks, obstacle) = if hold { (Vec::new(), None) } else { picker::choose(situation, *room, spare, plan) };
+    // A hold stops new releases, but is no cause to send drained workers back to work.
+    let keep_drains = hold && (is_only_blind(situation) || (situation.is_complete() && spare > 0));
     let draining = carry_out(situation, &picks, keep_drains, room, plan);
     Outcome { obstacle, draining }
 }
@@ -48,17 +48,7 @@ fn carry_out(situation: &Situation, picks: &[Pick], keep_drains: bool, room: &mu
     // Cancelling comes first: it adds capacity, and must not wait behind slow calls.
     if situation.census.draining > 0 && !keep_drains {
         let picked: BTreeSet<&str> = picks.iter().map(|pick| &*pick.candidate.worker.id).collect();
-        let before = plan.actions.len();
-        for worker in situation.fleet.workers.iter().filter(|worker| worker.is_live()) {
-            if worker.agent.drain.is_some_and(|drain| !drain.is_unsettled(now)) && !picked.contains(&*worker.id) {
-                plan.actions.push(Action::Drain {
-                    worker: worker.id.clone(),
-                    swap: Swap { from: worker.agent.drain, to: None },
-                });
-            }
-        }
-        let workers = (plan.actions.len() - before) as u32;
-        plan.reasons.extend((workers > 0).then_some(Reason::DrainCancelled { workers }));
+        recall(situation, |worker| !picked.contains(&*worker.id), plan);
     }
     let (mut draining, mut on_their_way) = (0, 0);
     for &Pick { candidate: Candidate { worker, proof, standing, .. }, cause, shrink } in picks {
@@ -66,9 +56,7 @@ fn carry_out(situation: &Situation, picks: &[Pick], keep_drains: bool, room: &mu
         on_their_way +=
             u32::from(cause == Cause::AboveDesired || (shrink && proof.is_none() && standing == Standing::Ready));
         if let Some(proof) = proof {
-            if !situation.agents {
-                plan.memory.release.sent.insert(id.clone(), now);
-            }
+            plan.memory.release.releasing(worker, situation.agents, now);
             room.size -= u32::from(shrink);
             // The drain hook will hold the worker until the next tick lets it go.
             plan.summary.handshaking |= situation.agents && situation.fleet.controls.is_some();
@@ -77,10 +65,35 @@ fn carry_out(situation: &Situation, picks: &[Pick], keep_drains: bool, room: &mu
         } else {
             draining += 1;
             let drain = worker.agent.drain;
-            plan.summary.handshaking |= drain.is_none_or(|drain| since(drain.at, now) < QUICK_HANDSHAKE);
+            plan.summary.handshaking |= is_quick(drain, now);
             plan.actions.extend(Swap::ask_or_renew(drain, now).map(|swap| Action::Drain { worker: id, swap }));
         }
     }
     plan.reasons.extend((draining > 0).then_some(Reason::Draining { workers: draining }));
     on_their_way
+}
+
+/// Whether a queue cannot be read, and no other shows a job that a drained worker could take.
+pub(super) fn is_only_blind(situation: &Situation) -> bool {
+    !situation.is_complete() && situation.load.waiting == 0
+}
+
+/// Whether a drain that is wanted will probably move on within seconds.
+pub(super) fn is_quick(drain: Option<Drain>, now: Timestamp) -> bool {
+    drain.is_none_or(|drain| apart(drain.at, now) < QUICK_HANDSHAKE)
+}
+
+/// Cancels the chosen workers' drains, but for those that a call may yet end.
+pub(super) fn recall(situation: &Situation, chosen: impl Fn(&Worker) -> bool, plan: &mut Plan) {
+    let (mut workers, mut any_was_ours) = (0, false);
+    for worker in situation.fleet.workers.iter().filter(|worker| worker.is_live() && chosen(worker)) {
+        let Some(drain) = worker.agent.drain.filter(|_| !plan.memory.is_unsettled(worker, situation.now)) else {
+            continue;
+        };
+        plan.actions.push(Action::Drain { worker: worker.id.clone(), swap: Swap { from: Some(drain), to: None } });
+        workers += 1;
+        any_was_ours |= !drain.volunteer && !drain.is_committed();
+    }
+    plan.memory.release.recalls = plan.memory.release.recalls.saturating_add(any_was_ours.into());
+    plan.reasons.extend((workers > 0).then_some(Reason::DrainCancelled { workers }));
 }

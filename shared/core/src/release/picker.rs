@@ -18,22 +18,56 @@ pub(super) struct Pick<'a> {
     pub shrink: bool,
 }
 
-/// `spare` is the capacity beyond that to keep, and `excess` the workers beyond the desired size. Also returns what
-/// keeps the rest of the surplus.
+/// `spare` is the capacity beyond that to keep. Also returns what keeps the rest of the surplus.
 pub(super) fn choose<'a>(
     situation: &'a Situation<'a>,
     room: Room,
     spare: i64,
-    excess: u32,
     plan: &mut Plan,
 ) -> (Vec<Pick<'a>>, Option<Obstacle>) {
-    let (candidates, obstacle) = gather(situation, &plan.memory, excess + room.over > 0);
-    let unlaunched = room.size.saturating_sub(situation.census.live);
+    let census = &situation.census;
+    let (candidates, obstacle) = gather(situation, &plan.memory, room.excess + room.over > 0);
+    let unproven = candidates.iter().filter(|candidate| may_be_booting(situation, candidate)).count() as i64;
+    let ready = i64::from(census.ready) - i64::from(room.keep);
+    let spare = Spare {
+        capacity: spare,
+        ready,
+        surely_up: ready - unproven,
+        above_size: census.live.saturating_sub(room.size),
+    };
+    let unlaunched = room.size.saturating_sub(census.live);
     let mut picker = Picker { situation, candidates, picks: Vec::new(), spare, unlaunched, obstacle };
-    picker.evict(excess, room.over);
+    picker.evict(room.excess, room.over);
+    picker.drop_useless(room.useless);
     picker.replace(plan);
-    picker.trim(room.ripe, plan);
+    picker.trim(room, plan);
     (picker.picks, picker.obstacle)
+}
+
+/// Without agents a worker is in service before it takes jobs, so a young one may still be booting.
+fn may_be_booting(situation: &Situation, candidate: &Candidate) -> bool {
+    let is_young = candidate.worker.launched.is_some_and(|at| since(at, situation.now) < situation.boot_time);
+    !situation.agents && candidate.standing == Standing::Ready && is_young
+}
+
+/// What the fleet has beyond what is to be kept, after the picks so far.
+#[derive(Clone, Copy)]
+struct Spare {
+    /// Booting workers count toward this.
+    capacity: i64,
+    ready: i64,
+    /// Leaves out the ready workers that [`may_be_booting`].
+    surely_up: i64,
+    /// Live workers beyond the desired size.
+    above_size: u32,
+}
+
+impl Spare {
+    /// Whether enough workers are left that take jobs now, without this one.
+    fn is_ready_without(&self, situation: &Situation, candidate: &Candidate) -> bool {
+        candidate.standing != Standing::Ready
+            || (self.ready > 0 && (self.surely_up > 0 || may_be_booting(situation, candidate)))
+    }
 }
 
 struct Picker<'a> {
@@ -41,27 +75,32 @@ struct Picker<'a> {
     /// Those not picked yet, best first.
     candidates: Vec<Candidate<'a>>,
     picks: Vec<Pick<'a>>,
-    /// Capacity beyond that to keep, after the picks so far.
-    spare: i64,
+    spare: Spare,
     unlaunched: u32,
     obstacle: Option<Obstacle>,
 }
 
 impl Picker<'_> {
     /// Picks each remaining candidate, best first, for which `choose` gives a cause.
-    fn pick(&mut self, mut choose: impl FnMut(&Candidate, i64) -> Option<Cause>) {
-        let Self { candidates, picks, spare, unlaunched, .. } = self;
+    fn pick(&mut self, mut choose: impl FnMut(&Candidate, Spare) -> Option<Cause>) {
+        let Self { situation, candidates, picks, spare, unlaunched, .. } = self;
         candidates.retain(|&candidate| {
             let Some(cause) = choose(&candidate, *spare) else { return true };
-            let is_capacity = i64::from(candidate.standing == Standing::Ready);
+            let is_ready = candidate.standing == Standing::Ready;
             let shrink = match cause {
                 Cause::AboveDesired => false,
                 Cause::OverLimit => true,
-                _ if is_capacity == 1 => *spare > 0,
+                _ if is_ready => spare.capacity > 0,
+                // The fleet has replaced it already.
+                _ if spare.above_size > 0 => false,
+                Cause::CannotWork => true,
                 // It does no work, so a stand-in that is on its way is enough.
-                _ => *spare + i64::from(*unlaunched) >= 0,
+                _ => spare.capacity + i64::from(*unlaunched) >= 0,
             };
-            *spare -= if shrink { is_capacity } else { 0 };
+            spare.capacity -= i64::from(is_ready && shrink);
+            spare.ready -= i64::from(is_ready);
+            spare.surely_up -= i64::from(is_ready && !may_be_booting(situation, &candidate));
+            spare.above_size = spare.above_size.saturating_sub((!shrink).into());
             picks.push(Pick { candidate, cause, shrink });
             false
         });
@@ -72,27 +111,45 @@ impl Picker<'_> {
         if excess + over == 0 {
             return;
         }
+        let (situation, census) = (self.situation, &self.situation.census);
         // During a rollout the excess is the old worker, whose replacement is up.
-        let outdated_only = self.situation.census.outdated >= excess;
-        self.pick(|candidate, _| {
-            if excess > 0 && (candidate.worker.outdated || !outdated_only) {
+        let outdated_only = census.outdated >= excess;
+        self.pick(|candidate, spare| {
+            let is_spare = spare.is_ready_without(situation, candidate);
+            let is_excess = candidate.worker.outdated || candidate.standing.is_not_working() || !outdated_only;
+            if excess > 0 && is_excess && (is_spare || (candidate.worker.outdated && spare.ready > 0)) {
                 excess -= 1;
-                Some(Cause::AboveDesired)
-            } else {
-                over = over.checked_sub(1)?;
-                Some(Cause::OverLimit)
+                return Some(Cause::AboveDesired);
             }
+            // A limit must hold even so, but not at a ready worker's cost while a booting one can go in its place.
+            let may_be_booting = census.booting + (spare.ready - spare.surely_up) as u32;
+            over = over.checked_sub(1).filter(|_| is_spare || over > may_be_booting)?;
+            Some(Cause::OverLimit)
         });
+    }
+
+    /// What cannot work goes first, unless it holds a place that the fleet needs.
+    fn drop_useless(&mut self, useless: u32) {
+        let already = self.picks.iter().filter(|pick| pick.candidate.standing.is_not_working()).count() as u32;
+        let mut left = useless.saturating_sub(already);
+        if left > 0 {
+            self.pick(|candidate, _| {
+                left = left.checked_sub(1).filter(|_| candidate.standing.is_not_working())?;
+                Some(Cause::CannotWork)
+            });
+        }
     }
 
     /// Outdated workers and those that never came up go even at min, a few in each boot time.
     fn replace(&mut self, plan: &mut Plan) {
-        let &Situation { ref census, boot_time, now, .. } = self.situation;
+        let &Situation { pool, ref census, boot_time, now, .. } = self.situation;
         if census.outdated + census.never_came_up == 0 {
             return;
         }
         let batch = (census.live / REPLACED_AT_ONCE).max(1);
-        let rested = plan.memory.release.replaced_at.is_none_or(|at| since(at, now) >= boot_time);
+        // While no worker at all comes up, the next will hardly do better, so it gets a whole deadline to.
+        let rest = if census.ready == 0 && census.never_came_up > 1 { pool.boot_deadline.0 } else { boot_time };
+        let rested = plan.memory.release.replaced_at.is_none_or(|at| since(at, now) >= rest);
         let (mut allowed, mut paced) = (if rested { batch } else { 0 }, false);
         self.pick(|candidate, spare| {
             let cause = match candidate.standing {
@@ -100,7 +157,7 @@ impl Picker<'_> {
                 _ if candidate.worker.outdated => Cause::Outdated,
                 _ => return None,
             };
-            let is_surplus = candidate.standing == Standing::Ready && spare > 0;
+            let is_surplus = candidate.standing == Standing::Ready && spare.capacity > 0 && spare.ready > 0;
             if candidate.worker.agent.drain.is_none() && !is_surplus {
                 let crowded = matches!(candidate.nearness, Nearness::Busy(_)) && census.being_replaced >= batch;
                 paced |= allowed == 0 || crowded;
@@ -121,25 +178,41 @@ impl Picker<'_> {
     }
 
     /// The surplus goes at each worker's moment: the end of its paid hour, or once it is ripe.
-    fn trim(&mut self, ripe: Result<u32, Obstacle>, plan: &mut Plan) {
-        let &Situation { pool, now, last_tick, .. } = self.situation;
+    fn trim(&mut self, room: Room, plan: &mut Plan) {
+        let situation @ &Situation { pool, now, last_tick, .. } = self.situation;
         let already =
             self.picks.iter().filter(|pick| pick.shrink && pick.candidate.standing == Standing::Ready).count();
-        let mut ripe_left = ripe.unwrap_or(0).saturating_sub(already as u32);
+        let mut ripe_left = room.ripe.unwrap_or(0).saturating_sub(already as u32);
         let surplus_since = plan.memory.release.surplus_since;
         let (mut obstacle, mut next_window, mut missed) = (None, None::<Duration>, Vec::new());
-        self.pick(|&Candidate { worker, standing, nearness, proof }, spare| {
-            if spare <= 0 || standing != Standing::Ready {
+        self.pick(|candidate @ &Candidate { worker, standing, nearness, proof }, spare| {
+            if spare.capacity <= 0 || standing != Standing::Ready {
+                return None;
+            }
+            if !spare.is_ready_without(situation, candidate) {
+                obstacle = obstacle.or(Some(Obstacle::Booting));
                 return None;
             }
             if worker.agent.drain.is_some_and(|drain| drain.volunteer) {
                 return Some(Cause::Volunteered);
             }
+            if matches!(nearness, Nearness::Busy(_)) && situation.lacks_slots() {
+                obstacle = Some(Obstacle::JobsWaiting);
+                return None;
+            }
+            let is_draining = worker.agent.drain.is_some();
             let Some(window) = window::of(pool, worker) else {
-                obstacle = Some(ripe.err().unwrap_or(Obstacle::Pace));
-                ripe_left = ripe_left.checked_sub(1)?;
+                obstacle = Some(room.ripe.err().unwrap_or(Obstacle::Pace));
+                // A reading that failed restarts the wait, but is no cause to recall a worker that is still surplus.
+                if !(is_draining && room.ripe.is_err()) {
+                    ripe_left = ripe_left.checked_sub(1)?;
+                }
                 return Some(Cause::Surplus);
             };
+            if !is_draining && !room.unsteady_for.is_zero() {
+                obstacle = Some(Obstacle::Unsteady(room.unsteady_for));
+                return None;
+            }
             let Some(launched) = worker.launched else {
                 obstacle = Some(Obstacle::NoLaunchTime);
                 return None;
@@ -156,7 +229,7 @@ impl Picker<'_> {
             }
             None
         });
-        missed.truncate(self.spare.max(0) as usize);
+        missed.truncate(self.spare.capacity.max(0) as usize);
         plan.reasons.extend(missed);
         self.obstacle = next_window.map(Obstacle::PaidHour).or(obstacle).or(self.obstacle);
     }

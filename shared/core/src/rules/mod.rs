@@ -1,12 +1,14 @@
 //! How many workers each rule asks for, before any limit.
 
+mod backlog;
+pub(crate) mod queue_size;
 mod stepwise;
 pub mod wait_target;
 
 pub(crate) use stepwise::Step;
 
 use crate::config::Rule;
-use crate::load::workers_for;
+use crate::progress::Finding;
 use crate::situation::Situation;
 use crate::{Memory, Reason};
 
@@ -18,6 +20,8 @@ pub(crate) struct Demand {
     pub keep: u32,
     /// The most workers to release now, other than at the end of a paid hour.
     pub most_released: Option<u32>,
+    /// More workers would bring no more work done.
+    pub is_stalled: bool,
     pub service: Option<wait_target::Service>,
 }
 
@@ -34,15 +38,8 @@ impl Demand {
 pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut Vec<Reason>) -> Demand {
     let verdict = memory.progress.observe(situation);
     let waiting = situation.load.waiting;
-    let demand = match &situation.pool.rule {
-        Rule::QueueSize(rule) => {
-            let need = workers_for(waiting, rule.items_per_instance);
-            reasons.push(match waiting {
-                0 => Reason::NothingWaiting { running: situation.running() },
-                _ => Reason::Backlog { waiting, per_worker: rule.items_per_instance, need },
-            });
-            Demand::exactly(need)
-        }
+    let mut demand = match &situation.pool.rule {
+        Rule::QueueSize(rule) => queue_size::demand(rule, situation, &verdict, &mut memory.queue_size, reasons),
         Rule::Ratios(rule) => {
             let jobs = waiting.saturating_add(situation.running());
             let need = rule.ratios.reached(jobs).map_or(0, |(_, workers)| workers);
@@ -54,6 +51,22 @@ pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut V
         Rule::AddRemove(rule) => stepwise::add_remove(rule, situation, &mut memory.step, reasons),
         Rule::WaitTarget(rule) => wait_target::demand(rule, situation, &verdict, &mut memory.wait_target, reasons),
     };
-    reasons.extend(verdict.stalled.map(|(finding, _)| Reason::NoProgress { finding }));
+    if let Some(workers) = verdict.trial_size.filter(|&size| size > demand.grow_to.max(situation.capacity())) {
+        reasons.push(Reason::NothingRuns { waiting, workers });
+    }
+    demand.grow_to = demand.grow_to.max(verdict.trial_size.unwrap_or(0));
+    if let Some((finding, ceiling)) = verdict.stalled {
+        demand.is_stalled = true;
+        // Where no job has been seen to run, the workers may only be hiding theirs. So the fleet may double once.
+        let is_unsure = verdict.work_is_hidden && matches!(finding, Finding::IdleBesideBacklog { .. });
+        let ceiling = if is_unsure { ceiling.max(ceiling.saturating_sub(1).saturating_mul(2)) } else { ceiling };
+        if demand.grow_to.min(situation.limits.max) > ceiling {
+            // The rule's `keep` stands: a stall is a cause to buy no more, and not to let workers go.
+            demand.keep = demand.keep.max(demand.grow_to);
+            demand.grow_to = ceiling;
+            reasons.push(Reason::GrowthStopped { workers: ceiling.max(situation.capacity()) });
+        }
+        reasons.push(Reason::NoProgress { finding });
+    }
     demand
 }

@@ -58,7 +58,7 @@ fn a_mistake_is_named_with_its_value_and_its_fix() {
         (NIGHTS.into(), "add [profiles.nights]"),
         (
             period("start = '25:00', end = '1:00'"),
-            "line 5: profiles.nights.periods.start: \"25:00\" is not a time of day",
+            "line 6: profiles.nights.periods.start: \"25:00\" is not a time of day",
         ),
         (period("days = ['funday'], start = '1:00', end = '2:00'"), "\"funday\" is not a day"),
         ("[profiles.nights]\ntime_zone = 'Europe/Berlim'".into(), "\"Europe/Berlim\" is not a time zone"),
@@ -82,7 +82,7 @@ fn a_password_typed_into_the_file_is_not_repeated() {
             "kind = 'rabbitmq', url = 'http://h', vhost = '/', name = 'q', username = 'u', password = {password}"
         );
         let error = Config::parse(&file(&format!("queues = [{{ {queue} }}]"))).map(drop).unwrap_err().to_string();
-        assert!(error.starts_with("line 4") && !error.contains(password.trim_matches('\'')), "{error}");
+        assert!(error.starts_with("line 5") && !error.contains(password.trim_matches('\'')), "{error}");
     }
 }
 
@@ -138,4 +138,29 @@ fn settings_without_effect_are_warned_of() {
         let warnings = Config::parse(&file(&settings)).unwrap().warnings();
         assert!(matches!(&warnings[..], [only] if only.contains(expected)), "expected {expected:?} in: {warnings:?}");
     }
+}
+
+#[test]
+fn workers_is_never_guessed_but_what_a_stack_stored_goes_on() {
+    let text = format!("[pools.p]\n{FLEET}\n{QUEUE}\nboot_time = '20m'");
+    let error = Config::parse(&text).unwrap_err().to_string();
+    for (word, _) in WorkerMode::CHOICES {
+        assert!(error.contains(&format!("workers = \"{word}\" if ")), "{error}");
+        Config::parse(&file(&format!("workers = '{word}'"))).unwrap();
+    }
+    let stored = &Config::parse_stored(&text).unwrap().pools["p"];
+    assert!(stored.workers == WorkerMode::Unknown && stored.boot_deadline.0 > stored.boot_time.0);
+}
+
+#[test]
+fn a_boot_that_is_longer_than_its_deadline_is_refused() {
+    let error = Config::parse(&file("boot_time = '20m'")).unwrap_err().to_string();
+    assert!(error.contains("boot_time (20m) exceeds boot_deadline (15m)"), "{error}");
+    assert_eq!(pool("boot_deadline = '30s'").boot_time.to_string(), "30s", "the default guess gives way");
+}
+
+#[test]
+fn a_max_wait_that_is_no_time_names_off() {
+    let error = Config::parse(&file("rule = { kind = 'queue-size', max_wait = 'never' }")).unwrap_err().to_string();
+    assert!(error.contains("max_wait") && error.contains("\"never\"") && error.contains("\"off\""), "{error}");
 }

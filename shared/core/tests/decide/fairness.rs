@@ -7,6 +7,18 @@ use proptest::prelude::*;
 use crate::properties::seeded;
 use crate::world::*;
 
+fn bid(size: u32, wanted: u32) -> Bid {
+    Bid { size, seen: Some(size), draining_to: None, min: 0, wanted, weight: 1, priority: 0 }
+}
+
+#[test]
+fn an_unknown_pool_stops_growth_and_takes_no_worker() {
+    let unknown = Bid { seen: None, min: 40, ..bid(40, 40) };
+    assert_eq!(share_out(40, &[bid(30, 35), unknown])[0], Share { entitled: 30, available: 0 });
+    let draining = Bid { draining_to: Some(28), ..bid(30, 35) };
+    assert_eq!(share_out(40, &[draining, unknown])[0].entitled, 28, "a drain that is under way goes on");
+}
+
 #[test]
 fn small_demands_are_met_and_the_rest_is_shared_by_weight() {
     for (total, claims, shares) in [
@@ -23,10 +35,14 @@ fn small_demands_are_met_and_the_rest_is_shared_by_weight() {
 
 #[test]
 fn a_higher_priority_takes_from_a_lower_one_down_to_its_min() {
-    let low = Bid { size: 10, min: 2, wanted: 10, weight: 1, priority: 0 };
-    let high = Bid { size: 0, min: 0, wanted: 50, weight: 1, priority: 1 };
+    let low = Bid { min: 2, ..bid(10, 10) };
+    let high = Bid { priority: 1, ..bid(0, 50) };
     assert_eq!(share_out(10, &[low, high]), [Share { entitled: 2, available: 2 }, Share { entitled: 8, available: 0 }]);
-    assert_eq!(share_out(10, &[Bid { size: 7, ..low }, high])[1].available, 3, "it grows as the other drains");
+    assert_eq!(
+        share_out(10, &[Bid { size: 7, seen: Some(7), ..low }, high])[1].available,
+        3,
+        "it grows as the other drains"
+    );
 }
 
 #[test]
@@ -63,13 +79,18 @@ proptest! {
         spare in 0u32..60,
         pools in prop::collection::vec((0u32..30, 0u32..5, 0u32..40, 1u32..4, 0u32..3), 1..6),
     ) {
-        let bid = |(size, min, more, weight, priority)| Bid { size, min, wanted: min + more, weight, priority };
+        let bid = |(size, min, more, weight, priority)| Bid { min, weight, priority, ..bid(size, min + more) };
         let bids: Vec<Bid> = pools.into_iter().map(bid).collect();
         let budget = spare + bids.iter().map(|bid| bid.min).sum::<u32>();
         let shares = share_out(budget, &bids);
         let after: u32 = bids.iter().zip(&shares).map(|(bid, share)| bid.size.max(share.available)).sum();
         prop_assert!(after <= budget.max(bids.iter().map(|bid| bid.size).sum()));
         prop_assert!(shares.iter().map(|share| share.entitled).sum::<u32>() <= budget);
+        let mut guessed = bids.clone();
+        guessed[0] = Bid { seen: None, size: budget, min: budget, wanted: budget, ..bids[0] };
+        for (bid, share) in guessed.iter().zip(share_out(budget, &guessed)).skip(1) {
+            prop_assert!(share.entitled >= bid.size && share.available <= bid.size);
+        }
         for (bid, share) in bids.iter().zip(&shares) {
             prop_assert!(share.entitled >= bid.min);
             let mut lower = bids.iter().zip(&shares).filter(|(other, _)| other.priority < bid.priority);

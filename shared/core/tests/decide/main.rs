@@ -2,8 +2,11 @@
 
 mod adoption;
 mod agents;
+mod clocks;
 mod config;
+mod default_rule;
 mod fairness;
+mod guards;
 mod plant;
 mod profiles;
 mod progress;
@@ -11,5 +14,6 @@ mod properties;
 mod release;
 mod rules;
 mod schedule;
+mod victims;
 mod wait_target;
 mod world;

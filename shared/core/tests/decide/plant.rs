@@ -26,6 +26,10 @@ pub struct Plant {
     pub image_is_broken: bool,
     /// Workers delete a message before they run it.
     pub hides_running: bool,
+    /// The agents are guards, which count nothing.
+    pub guarded: bool,
+    /// Workers that are in service and take no job.
+    pub dead: Vec<&'static str>,
     /// In seconds, of the jobs that have started.
     pub waits: Vec<u64>,
     pub largest_size: u32,
@@ -51,6 +55,8 @@ impl Plant {
             jobs_fail: false,
             image_is_broken: false,
             hides_running: false,
+            guarded: false,
+            dead: Vec::new(),
             waits: Vec::new(),
             largest_size: 0,
             ever_stalled: false,
@@ -103,6 +109,10 @@ impl Plant {
                 let own = self.running.iter().filter(|job| job.worker == worker.id);
                 report.job_starts = own.map(|job| job.started).collect();
                 report.busy = Some(report.job_starts.len() as u32);
+                if self.guarded {
+                    report.busy.take_if(|jobs| *jobs > 0 || worker.agent.drain.is_none());
+                    report.job_starts.clear();
+                }
             }
         }
         let mut plan = self.world.confirm().tick();
@@ -133,7 +143,7 @@ impl Plant {
         let (now, fail) = (self.world.now, self.jobs_fail);
         let lasts = |job: &Running| if fail { Duration::from_secs(1) } else { job.lasts };
         for job in self.running.extract_if(.., |job| since(job.started, now) >= lasts(job)) {
-            if let Some(Ok(tally)) = &mut self.world.seen.work {
+            if let (Some(Ok(tally)), false) = (&mut self.world.seen.work, self.guarded) {
                 tally.end(since(job.started, now), !fail);
             }
             self.waiting.extend(fail.then_some((now, job.lasts)));
@@ -145,13 +155,14 @@ impl Plant {
         for worker in &seen.fleet.as_ref().unwrap().workers {
             let is_up = worker.state == WorkerState::InService && worker.agent.report.is_some() == pool.has_agents();
             while is_up
+                && !self.dead.contains(&&*worker.id)
                 && worker.agent.drain.is_none()
                 && self.running.len() < self.groups
                 && self.running.iter().filter(|job| job.worker == worker.id).count() < pool.slots as usize
                 && let Some((sent, lasts)) = self.waiting.pop_front()
             {
                 self.waits.push(since(sent, *now).as_secs());
-                if let Some(Ok(tally)) = &mut seen.work {
+                if let (Some(Ok(tally)), false) = (&mut seen.work, self.guarded) {
                     tally.start(Some(since(sent, *now)));
                 }
                 self.running.push(Running { worker: worker.id.clone(), started: *now, lasts });

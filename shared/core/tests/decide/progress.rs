@@ -126,11 +126,53 @@ fn capacity_that_never_came_is_neither_asked_for_again_nor_learned_as_boot_time(
 }
 
 #[test]
-fn other_rules_report_the_finding_and_grow_all_the_same() {
-    let mut plant = Plant::with("rule = { kind = 'queue-size', items_per_instance = 10 }\nworkers = 'agent'");
-    plant.groups = 1;
-    let plan = plant.send(100, 3600).run(600);
-    assert!(stall(&plan).is_some(), "{}", why(&plan));
-    plant.send(100, 3600).run(10);
-    assert_eq!(plant.size(), 20);
+fn growth_stops_under_every_rule() {
+    for rule in [
+        "'queue-size'",
+        "'item-age', max_age = '1m', calm_time = '1m'",
+        "'steps', steps = { 1 = 1 }",
+        "'ratios', ratios = { 1 = 4, 100 = 40 }",
+        "'add-remove', length = 5",
+    ] {
+        for (workers, jobs_fail) in [("agent", true), ("agent", false), ("unknown", false)] {
+            let mut plant = Plant::with(&format!("rule = {{ kind = {rule} }}\nworkers = '{workers}'\nmax = 50"));
+            plant.jobs_fail = jobs_fail;
+            plant.groups = if jobs_fail { usize::MAX } else { 1 };
+            plant.send(30, 3600).run(900);
+            let held = plant.size();
+            let plan = plant.send(500, 3600).run(3600);
+            assert!(stall(&plan).is_some() && plant.largest_size == held, "{rule}, {workers}: {}", why(&plan));
+            assert!(held < 10, "{rule}, {workers}: {held}");
+        }
+    }
+}
+
+#[test]
+fn jobs_that_fail_and_are_then_hidden_are_found_to_fail() {
+    let mut world = World::new("workers = 'agent'", 2);
+    let mut plan = world.tick();
+    for _ in 0..4 {
+        // Six messages fail at once, and come back in 30 s to fail again before any reading shows them waiting.
+        (0..6).for_each(|_| world.seen.work.as_mut().unwrap().as_mut().unwrap().end(Duration::from_millis(50), false));
+        plan = world.jobs(0, 6).after(10).run(20, 10);
+    }
+    assert_says(&plan, "all failed");
+}
+
+#[test]
+fn a_dead_worker_starves_no_job_under_any_rule() {
+    for rule in [
+        "'queue-size'",
+        "'item-age', max_age = '1m'",
+        "'steps', steps = { 10 = 1 }",
+        "'ratios'",
+        "'add-remove', length = 50",
+        "'wait-target'",
+    ] {
+        let mut plant = Plant::with(&format!("rule = {{ kind = {rule} }}"));
+        plant.dead.push("w1");
+        plant.run(600);
+        plant.send(5, 10).run(900);
+        assert_eq!(plant.waits.len(), 5, "{rule}");
+    }
 }

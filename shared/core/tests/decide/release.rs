@@ -147,12 +147,13 @@ fn self_protecting_workers_only_see_the_size_lowered() {
 
 #[test]
 fn a_fleet_that_picks_its_victims_shrinks_only_when_quiet() {
-    for workers in ["unknown", "agent"] {
+    // Agents take one more tick, in which they drain.
+    for (workers, takes) in [("unknown", 120), ("agent", 180)] {
         let mut world = World::new(&format!("{WHEN_IDLE}\nworkers = '{workers}'"), 6);
         (world.fleet().victims, world.fleet().controls) = (Victims::Any, None);
         world.jobs(0, 1).run(3600, 60);
         assert_eq!(world.desired(), 6);
-        assert_eq!(world.jobs(0, 0).run(120, 60).actions, [Action::Resize { from: 6, to: 1, if_quiet: true }]);
+        assert_eq!(world.jobs(0, 0).run(takes, 60).actions, [Action::Resize { from: 6, to: 1, if_quiet: true }]);
     }
 }
 

@@ -54,8 +54,10 @@ fn the_fleets_own_limits_bind() {
 fn booting_workers_count() {
     let mut world = World::new("rule = { kind = 'queue-size', items_per_instance = 1 }\nmax = 1000", 50);
     world.slow_boot = true;
-    world.jobs(100, 50).run(600, 60);
+    world.jobs(100, 50).run(240, 60);
     assert_eq!(world.desired(), 100);
+    world.run(600, 60);
+    assert_eq!(world.desired(), 150, "and once the jobs are overdue, each has one worker and no more");
 }
 
 #[test]
@@ -208,7 +210,7 @@ fn add_remove_moves_by_one_and_rests_near_its_length() {
     assert_eq!(world.desired(), 5, "nor does one while the last is booting");
     world.worker("w5").state = WorkerState::InService;
     for waiting in [8, 10, 9] {
-        world.jobs(waiting, 0).run(600, 10);
+        world.jobs(waiting, 4).run(600, 10);
         assert_eq!(world.desired(), 5);
     }
     world.jobs(7, 0).run(400, 10);

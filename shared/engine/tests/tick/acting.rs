@@ -107,29 +107,6 @@ async fn a_pool_that_hangs_delays_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_higher_priority_grows_only_as_the_lower_gives_workers_up() {
-    let low = "budget = 'all'\nworkers = 'interruptible'\n[budgets.all]\nmax = 6";
-    let rig = Rig::new(&[("high", 1, "budget = 'all'\npriority = 1"), ("low", 5, low)]);
-    ["high", "low"].iter().for_each(|pool| rig.waiting(pool, 900));
-    let sizes = || ["high", "low"].map(|pool| rig.site(pool).fleet.desired);
-    rig.tick().await;
-    assert_eq!(sizes(), [1, 1]);
-    rig.tick().await;
-    assert_eq!(sizes(), [5, 1]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_pool_that_cannot_be_read_keeps_the_size_that_it_was_last_given() {
-    let rig = Rig::new(&[("a", 1, "budget = 'all'"), ("b", 1, "budget = 'all'\n[budgets.all]\nmax = 6")]);
-    rig.waiting("a", 40);
-    rig.tick().await;
-    rig.site("a").unreadable = true;
-    rig.waiting("b", 900);
-    rig.tick().await;
-    assert_eq!(["a", "b"].map(|pool| rig.site(pool).fleet.desired), [4, 2]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn every_action_is_audited_with_what_was_seen_and_why() {
     let rig = Rig::new(&[("p", 1, "")]);
     rig.waiting("p", 50);

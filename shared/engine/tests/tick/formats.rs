@@ -57,3 +57,23 @@ async fn format_1_opens_whole() {
     assert!(!kept.is_empty() && kept.len() == decisions.len());
     kept.iter().zip(decisions).for_each(|(read, stored)| assert_whole(read, stored));
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_another_release_stored_for_display_stops_no_pool() {
+    for (ours, theirs) in [
+        (r#"\"code\":\"raised\""#, r#"\"code\":\"from_the_future\""#),
+        (r#"\"because\":\"pace\""#, r#"\"because\":\"moon_phase\""#),
+        (r#"\"action\":\"drain\""#, r#"\"action\":\"hibernate\""#),
+        (r#"\"surplus\":1,\"stuck"#, r#"\"surplus\":[1],\"stuck"#),
+        (r#"\"last\":{\"at\""#, r#"\"new_field\":1,\"last\":{\"when\""#),
+    ] {
+        let text = include_str!("formats/1.json");
+        assert!(text.contains(ours), "{ours}");
+        let (mut rig, store) = (Rig::new(&[("p", 3, POOL)]), Arc::new(MemoryStore::default()));
+        *store.items() = serde_json::from_str(&text.replace(ours, theirs)).unwrap();
+        rig.store = store.clone();
+        let history = History::new(store, &rig.config.pools["p"]);
+        assert_eq!(history.up_to("2027-01-04T12:05:00Z".parse().unwrap()).await.unwrap().len(), 3, "{theirs}");
+        assert!(rig.tick().await.is_heartbeat(), "{theirs}");
+    }
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use headcount_core::config::Config;
 use headcount_core::*;
-use headcount_engine::store::{MemoryStore, Store};
+use headcount_engine::store::{Item, MemoryStore, Store, Update, Updated};
 use headcount_engine::*;
 use tokio::time::{Instant, sleep};
 
@@ -21,6 +21,8 @@ pub struct Site {
     pub cpu: Option<Result<f64, Failure>>,
     /// What every change of the fleet fails with.
     pub failure: Option<Failure>,
+    /// It refuses any size above this.
+    pub largest: Option<u32>,
     pub calls: Vec<String>,
     pub audit: Vec<AuditEntry>,
 }
@@ -60,6 +62,10 @@ impl Fleet for Backend {
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
+        if self.site().largest.is_some_and(|largest| to > largest) {
+            self.site().calls.push(format!("refused {to}"));
+            return Err(Failure::refused("cannot_update_above_limit"));
+        }
         self.change(format!("resize {to}"), |fleet| fleet.desired = to)
     }
 
@@ -68,6 +74,10 @@ impl Fleet for Backend {
             fleet.workers.retain(|other| &*other.id != worker);
             fleet.desired -= u32::from(shrink);
         })
+    }
+
+    async fn configure(&self, control: &Control) -> Result<(), Failure> {
+        self.change("configure".to_owned(), |fleet| fleet.apply(control.clone()))
     }
 
     async fn cpu(&self, workers: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
@@ -84,6 +94,31 @@ impl Audit for Backend {
     }
 }
 
+/// A store in which writes to one item are throttled.
+#[derive(Default)]
+pub struct Throttled {
+    pub key: Mutex<Option<&'static str>>,
+    items: MemoryStore,
+}
+
+#[async_trait]
+impl Store for Throttled {
+    async fn get(&self, keys: &[String]) -> Result<Vec<Item>, Failure> {
+        self.items.get(keys).await
+    }
+
+    async fn update(&self, key: &str, update: &Update) -> Result<Updated, Failure> {
+        if *self.key.lock().unwrap() == Some(key) {
+            return Err(Failure::new(FailureKind::Throttled, "slow down"));
+        }
+        self.items.update(key, update).await
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Failure> {
+        self.items.delete(key).await
+    }
+}
+
 pub struct Rig {
     pub config: Config,
     pub store: Arc<dyn Store>,
@@ -96,7 +131,8 @@ impl Rig {
     pub fn new(pools: &[(&str, u32, &str)]) -> Self {
         let section = |(name, _, settings): &(&str, u32, &str)| {
             let own = format!("{{ kind = 'custom', name = '{name}' }}");
-            format!("[pools.{name}]\nfleet = {own}\nqueues = [{own}]\nidle_time = '0s'\n{settings}\n")
+            let workers = if settings.contains("workers =") { "" } else { "workers = 'unknown'" };
+            format!("[pools.{name}]\nfleet = {own}\nqueues = [{own}]\nidle_time = '0s'\n{workers}\n{settings}\n")
         };
         let config = Config::parse(&pools.iter().map(section).collect::<String>()).unwrap();
         let backend = |&(name, desired, _): &(&str, u32, &str)| {

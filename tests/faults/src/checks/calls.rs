@@ -68,8 +68,8 @@ pub fn size_is_within_limits(cloud: &mut Cloud, pool: &str, from: u32, sent: Ins
     let (limits, fleet) = (&scenario.config.pools[pool], &cloud.fleets[pool]);
     let (to, removed) = (fleet.desired, fleet.operations.removed(sent));
 
-    // The size that our call knew of may be the one before a person lowered it.
-    let too_many = to > limits.max && to > from + removed;
+    // The size that our call knew of may be the one before a person lowered it, or one that a person has just set.
+    let too_many = to > limits.max && to > from + removed + fleet.operations.added(sent);
     // In a budget, a min may have to wait for another pool to drain.
     let too_few = to + removed < limits.min && (to < from || limits.budget.is_none());
     let launches = to > (from + removed).max(fleet.live().count() as u32);

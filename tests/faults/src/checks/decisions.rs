@@ -60,8 +60,10 @@ fn released_for(decision: &Decision, is_cause: fn(Cause) -> bool) -> impl Iterat
 
 /// A worker that has come up does not go in place of one that has not. A rollout and a limit have their own rules.
 fn ready_workers_are_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
-    let going: Vec<&WorkerId> =
-        released_for(decision, |cause| !matches!(cause, Cause::Outdated | Cause::OverLimit)).collect();
+    let going: Vec<&WorkerId> = released_for(decision, |cause| {
+        matches!(cause, Cause::Surplus | Cause::EndOfPaidHour { .. } | Cause::Volunteered | Cause::AboveDesired)
+    })
+    .collect();
     let fleet = &cloud.fleets[&pool.name];
     let is_up = |worker: &&Worker| {
         let instance = fleet.instances.iter().find(|instance| instance.worker.id == worker.id);

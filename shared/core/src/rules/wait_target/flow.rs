@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::backlog::Backlog;
 use super::job_time::{JobTime, Pace};
 use super::service::Waits;
 use super::slots::Slots;
 use super::terms::Terms;
 use super::unreported::Unreported;
 use crate::fading::{Fading, kept};
+use crate::rules::backlog::Backlog;
 use crate::situation::Situation;
 use crate::tally::{Gain, Histogram, Meter, Tally, bucket_of};
 
@@ -64,7 +64,7 @@ impl Watch {
         let mut flow = Flow { waiting: waiting(situation, slots), ..Flow::default() };
         let rise = flow.waiting - self.backlog.jobs();
         let gain = self.meter.read(situation.tally());
-        let started = if situation.pool.has_agents() {
+        let started = if situation.pool.has_agents() && !situation.guarded {
             self.unreported = None;
             job_time.observe(slots, gain.map(|gain| gain.completed + gain.failed), terms);
             gain.map_or(0.0, |gain| gain.started)
@@ -133,6 +133,12 @@ impl Watch {
         self.waits.0.extend(reported.0.iter().take(Histogram::BUCKETS));
     }
 
+    /// Lets this many seconds pass unobserved.
+    pub fn skip(&mut self, seconds: f64) {
+        self.meter = Meter::default();
+        self.backlog.join(seconds, 0.0, 0.0);
+    }
+
     /// How long a job waits before the queue's count shows it.
     pub fn lag(&self) -> f64 {
         let lag = self.unseen.0.get() / (self.unseen.1.get() + LAG_JOBS / 10.0);
@@ -158,6 +164,6 @@ impl Watch {
 fn waiting(situation: &Situation, slots: &Slots) -> f64 {
     let Situation { load, observation, .. } = situation;
     let counts_running = observation.queues.iter().flatten().all(|queue| queue.running.is_some());
-    let unnoticed = if counts_running { (situation.running() - load.running) as f64 } else { 0.0 };
+    let unnoticed = if counts_running { situation.running().saturating_sub(load.running) as f64 } else { 0.0 };
     (load.waiting as f64 - unnoticed.min(slots.just_started)).max(0.0)
 }

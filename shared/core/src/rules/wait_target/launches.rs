@@ -1,9 +1,9 @@
 //! The slots that the waiting jobs need in order to start by their deadlines.
 
-use super::backlog::Backlog;
 use super::job_time::Pace;
 use super::slots::Slots;
 use super::terms::Terms;
+use crate::rules::backlog::Backlog;
 
 /// Job times vary more than at random, and their mean is only an estimate: the variance for each ending counted on.
 const ENDING_VARIANCE: f64 = 3.0;

@@ -6,7 +6,6 @@
 //!
 //! Inside the rule, times are seconds, capacity is slots, and costs are slot-seconds.
 
-mod backlog;
 mod billing;
 mod finding;
 mod flow;
@@ -25,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Demand;
 use crate::Reason;
+use crate::clock::has_stepped;
 use crate::config::WaitTarget;
 use crate::progress::Verdict;
 use crate::situation::Situation;
@@ -52,6 +52,24 @@ pub(crate) struct Learned {
     waits: service::Waits,
 }
 
+impl Learned {
+    /// For when what was taken for a count of jobs turns out to be none.
+    pub fn forget_job_time(&mut self) {
+        self.job_time = job_time::JobTime::default();
+    }
+
+    /// The seconds since the rule last ran. Nothing is learned from a gap, in which nobody saw what the workers did.
+    fn time_passed(&mut self, situation: &Situation) -> f64 {
+        let (now, interval) = (situation.now, situation.pool.interval);
+        let Some(last) = self.at.replace(now) else { return 0.0 };
+        if !has_stepped(last, now, interval) {
+            return since(last, now).as_secs_f64();
+        }
+        self.flow.skip(since(last, now).saturating_sub(interval).as_secs_f64());
+        interval.as_secs_f64()
+    }
+}
+
 pub(super) fn demand(
     rule: &WaitTarget,
     situation: &Situation,
@@ -59,7 +77,7 @@ pub(super) fn demand(
     learned: &mut Learned,
     reasons: &mut Vec<Reason>,
 ) -> Demand {
-    let elapsed = learned.at.replace(situation.now).map_or(0.0, |at| since(at, situation.now).as_secs_f64());
+    let elapsed = learned.time_passed(situation);
     learned.hourly = billing::is_hourly(situation).unwrap_or(learned.hourly);
     let terms = Terms::new(rule, situation, elapsed, learned.flow.lag(), learned.hourly);
     let slots = Slots::count(situation, &terms, verdict.work_is_hidden);
@@ -111,5 +129,5 @@ pub(super) fn demand(
         let (wanted, allowed) = (workers(wished.grow_to), workers(reserve.grow_to));
         say(Finding::SparesCapped { wanted, allowed, spare_cap: rule.spare_cap, unreachable: service.unreachable });
     }
-    Demand { grow_to, keep, most_released: None, service: Some(service) }
+    Demand { grow_to, keep, service: Some(service), ..Demand::default() }
 }

@@ -61,8 +61,8 @@ impl Waits {
 
     pub fn service(&self, situation: &Situation, terms: &Terms) -> Service {
         let Situation { census, load, .. } = situation;
-        let at_work = match situation.agents {
-            true => census.live - census.booting - census.never_came_up - census.idle,
+        let at_work = match situation.agents_count_jobs() {
+            true => census.live - census.booting - census.not_working() - census.idle,
             false => workers_for(situation.running(), load.slots),
         };
         let idle = census.live.max(situation.in_service()).saturating_sub(at_work);

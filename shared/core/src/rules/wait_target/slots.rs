@@ -1,6 +1,8 @@
 //! What the fleet's slots are doing now.
 
 use super::terms::Terms;
+use crate::clock::apart;
+use crate::liveness::NEAR;
 use crate::situation::Situation;
 use crate::time::since;
 
@@ -25,13 +27,15 @@ pub(super) struct Slots {
 
 impl Slots {
     pub fn count(situation: &Situation, terms: &Terms, work_is_hidden: bool) -> Self {
-        let &Situation { fleet, ref census, load, now, agents, .. } = situation;
+        let &Situation { fleet, ref census, load, now, agents, liveness, .. } = situation;
         let (mut slots, old_age) = (Self::default(), terms.old_age());
         let (mut ready, mut booting, mut boot_left) = (f64::from(situation.in_service()), 0.0, 0.0);
         for worker in fleet.workers.iter().filter(|worker| worker.is_live()) {
-            if let Some(report) = worker.agent.report.as_ref().filter(|_| agents) {
+            if let Some(report) = liveness.own_report(worker).filter(|_| agents) {
+                // Its jobs' starts are by its own clock, which may be far from ours.
+                let its_now = if apart(report.at, now) <= NEAR { now } else { report.at };
                 for &start in &report.job_starts {
-                    let age = since(start, now).as_secs_f64();
+                    let age = since(start, its_now).as_secs_f64();
                     slots.old += f64::from(age >= old_age);
                     slots.just_aged += f64::from(age >= old_age && age < old_age + terms.elapsed);
                     slots.just_started += f64::from(age < COUNTS_LATE);

@@ -36,7 +36,8 @@ impl Terms {
         let pool = situation.pool;
         let wait = rule.wait.0.as_secs_f64();
         let mut edges = WAIT_EDGES.into_iter().map(f64::from);
-        let target = if pool.has_agents() { edges.rfind(|&edge| edge <= wait).unwrap_or(wait) } else { wait };
+        let is_reported = pool.has_agents() && !situation.guarded;
+        let target = if is_reported { edges.rfind(|&edge| edge <= wait).unwrap_or(wait) } else { wait };
         let (boot, interval) = (situation.boot_time.as_secs_f64(), pool.interval.as_secs_f64());
         // A schedule that cannot keep the interval runs once a minute.
         let tick = if elapsed > 1.5 * interval { interval.max(elapsed.min(60.0)) } else { interval };

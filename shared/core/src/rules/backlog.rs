@@ -8,7 +8,7 @@ const MOST_COHORTS: usize = 24;
 
 /// Jobs that arrived together, oldest first: the most that they have waited, and how many they are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Backlog(Vec<(Fading, Fading)>);
+pub(crate) struct Backlog(Vec<(Fading, Fading)>);
 
 impl Backlog {
     /// The age and size of each cohort, oldest first.
@@ -27,6 +27,13 @@ impl Backlog {
         }
         if jobs > 0.0 {
             self.0.push((Fading::new(age), Fading::new(jobs)));
+        }
+    }
+
+    /// The queue says that its oldest job has waited this long.
+    pub fn age_oldest_to(&mut self, age: f64) {
+        if let Some((oldest, _)) = self.0.first_mut() {
+            *oldest = Fading::new(oldest.get().max(age));
         }
     }
 

@@ -1,7 +1,10 @@
 //! Notices when more workers bring no more work done.
 //!
-//! It looks only at an unbroken spell of waiting jobs, and forgets everything once none wait. A slow job is never
-//! evidence: every finding needs a slot that stands free, a launch that came to nothing, or jobs that fail.
+//! It looks only at an unbroken spell of waiting jobs, and forgets everything once none wait, but for failures: a failed
+//! job is hidden for a while before it waits again. A slow job is never evidence: every finding needs a slot that stands
+//! free, a launch that came to nothing, or jobs that fail.
+
+mod trial;
 
 use std::fmt;
 use std::time::Duration;
@@ -9,6 +12,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::trial::Trial;
+use crate::clock::no_later_than;
 use crate::fading::{Fading, kept};
 use crate::load::workers_for;
 use crate::situation::Situation;
@@ -55,6 +60,10 @@ pub(crate) struct Verdict {
     pub stalled: Option<(Finding, u32)>,
     /// Jobs run without showing in any count, so a worker that looks idle is not.
     pub work_is_hidden: bool,
+    /// Nothing runs, so the fleet should have this size, to see whether a new worker takes a job.
+    pub trial_size: Option<u32>,
+    /// A new worker did, so this many of the others do not work.
+    pub dead_workers: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +80,7 @@ struct Spell {
     slack: Slack,
     failures: Option<Failures>,
     launches: Launches,
+    trial: Trial,
 }
 
 /// Slots that stand free although jobs wait.
@@ -111,11 +121,14 @@ struct Launches {
 impl Progress {
     pub fn observe(&mut self, situation: &Situation) -> Verdict {
         let Situation { fleet, census, load, now, .. } = situation;
-        if load.waiting == 0 {
+        let has_hidden_failures = situation.agents_count_jobs() && load.running > census.reported_jobs;
+        let is_failing = self.spell.as_ref().is_some_and(|spell| spell.failures.is_some()) && load.running > 0;
+        if load.waiting == 0 && !has_hidden_failures && !is_failing {
             self.spell = None;
             return Verdict::default();
         }
         let spell = self.spell.get_or_insert_with(|| Spell::begin(situation));
+        spell.distrust_the_future(*now);
         let elapsed = since(std::mem::replace(&mut spell.at, *now), *now).as_secs_f64();
         let gain = spell.meter.read(situation.tally());
         let fall = std::mem::replace(&mut spell.waiting, load.waiting).saturating_sub(load.waiting);
@@ -124,13 +137,21 @@ impl Progress {
             None => (fall as f64 / elapsed.max(1.0)).max(deletions_per_s(situation)),
         };
 
-        let (blocked, work_is_hidden) = spell.slack.observe(situation, starts_per_s, elapsed);
         let failing = Failures::observe(&mut spell.failures, situation, gain, elapsed);
+        if load.waiting == 0 {
+            *spell = Spell { meter: spell.meter, failures: spell.failures.take(), ..Spell::begin(situation) };
+            return Verdict { stalled: failing, ..Verdict::default() };
+        }
+        spell.trial.observe(situation, starts_per_s > 0.0);
+        let (trial_size, dead_workers) = (spell.trial.size(), spell.trial.dead_workers());
+        let (blocked, work_is_hidden) = spell.slack.observe(situation, starts_per_s, elapsed, dead_workers);
         let ended = spell.launches.observe(situation, work_is_hidden && starts_per_s > 0.0);
         let missing = fleet.desired.saturating_sub(census.live);
         let short = (missing > 0 && fleet.launch_failure.is_some())
             .then(|| (Finding::NoCapacity { missing }, situation.capacity()));
-        Verdict { stalled: ended.or(blocked).or(failing).or(short), work_is_hidden }
+        let stalled = ended.or(failing).or(blocked).or(short);
+        let stalled = stalled.map(|(finding, ceiling)| (finding, ceiling.max(trial_size.unwrap_or(0))));
+        Verdict { stalled, work_is_hidden, trial_size, dead_workers }
     }
 }
 
@@ -138,19 +159,33 @@ impl Spell {
     fn begin(situation: &Situation) -> Self {
         Self { at: situation.now, launches: Launches::begin(situation), ..Self::default() }
     }
+
+    fn distrust_the_future(&mut self, now: Timestamp) {
+        no_later_than(&mut self.slack.doubted_since, now);
+        self.launches.since = self.launches.since.min(now);
+        if let Some(failures) = &mut self.failures {
+            failures.since = failures.since.min(now);
+        }
+    }
 }
 
 /// In the latest minute that each queue has figures for.
-fn deletions_per_s(situation: &Situation) -> f64 {
+pub(crate) fn deletions_per_s(situation: &Situation) -> f64 {
     let latest = situation.observation.queues.iter().flatten().filter_map(|queue| queue.rates.last());
     latest.filter(|minute| since(minute.start, situation.now) < 5 * PATIENCE).map(|minute| minute.deleted / 60.0).sum()
 }
 
 impl Slack {
     /// Returns the finding with its ceiling, and whether work is hidden.
-    fn observe(&mut self, situation: &Situation, starts_per_s: f64, elapsed: f64) -> (Option<(Finding, u32)>, bool) {
-        let &Situation { ref census, load, now, boot_time, agents, .. } = situation;
-        let running = situation.running();
+    fn observe(
+        &mut self,
+        situation: &Situation,
+        starts_per_s: f64,
+        elapsed: f64,
+        dead: u32,
+    ) -> (Option<(Finding, u32)>, bool) {
+        let &Situation { ref census, load, now, boot_time, .. } = situation;
+        let (running, agents) = (situation.running(), situation.agents_count_jobs());
         // Neither a queue that cannot count its running jobs nor a profile's cap says anything about the workers.
         if !situation.is_complete() || load.usable.is_some() || !situation.sees_running() {
             return (None, !situation.sees_running());
@@ -160,7 +195,7 @@ impl Slack {
         let in_use = running as f64 + starts_per_s * HANDLING_S;
         self.peak_in_use = Fading::new(in_use.max(self.peak_in_use.get() * kept(elapsed, PEAK_MEMORY_S)));
         let workers_in_use = workers_for(self.peak_in_use.get().round() as u64, load.slots);
-        let workers = situation.in_service().saturating_sub(census.draining);
+        let workers = situation.in_service().saturating_sub(census.draining + dead);
 
         let is_backlog = load.waiting as f64 >= starts_per_s * SHORTEST_BACKLOG_S;
         let is_full = workers <= workers_in_use;
@@ -179,8 +214,8 @@ impl Slack {
             _ if !self.blocked => return (None, false),
             (true, _) if self.any_started => return (None, true),
             (true, _) => self.capacity.saturating_add(1),
-            (false, true) => workers.saturating_mul(2).max(1),
-            (false, false) => workers_in_use + 1,
+            (false, true) => workers.saturating_mul(2).max(1) + dead,
+            (false, false) => workers_in_use.saturating_add(1 + dead),
         };
         (Some((Finding::IdleBesideBacklog { waiting: load.waiting, running, workers }, ceiling)), may_be_hidden)
     }
@@ -199,7 +234,7 @@ impl Failures {
                 let streak = streak.get_or_insert(Self { since: situation.now, ..Self::default() });
                 streak.jobs.add(1.0, gain.failed);
                 // A message that keeps failing beside slow, healthy jobs takes little of the workers' time.
-                streak.excess_s.add(1.0, gain.busy_s - situation.running() as f64 * elapsed / 2.0);
+                streak.excess_s.add(1.0, gain.busy_s - situation.census.reported_jobs as f64 * elapsed / 2.0);
             }
             _ => {}
         }
@@ -220,14 +255,17 @@ impl Launches {
     }
 
     fn observe(&mut self, situation: &Situation, hidden_work_starts: bool) -> Option<(Finding, u32)> {
-        let &Situation { pool, fleet, load, now, agents, .. } = situation;
+        let &Situation { pool, fleet, load, now, agents, boot_time, .. } = situation;
         let (counted_to, mut in_time) = (self.counted_to, 0);
-        let mut works = hidden_work_starts || (!agents && situation.running() > self.running_then);
+        let mut works =
+            hidden_work_starts || (!situation.agents_count_jobs() && situation.running() > self.running_then);
         for worker in &fleet.workers {
             let Some(launched) = worker.launched.filter(|&at| at > self.since) else { continue };
             self.count = self.count.saturating_add(u32::from(launched > counted_to));
             self.counted_to = self.counted_to.max(launched);
             works |= has_worked(worker);
+            // A guard cannot say that its worker has had a job. That it has stayed up has to do.
+            works |= situation.guarded && worker.agent.report.is_some() && since(launched, now) > boot_time + PATIENCE;
             // One that is up and gets no job is slack, not a failed launch.
             let is_up = !agents || worker.agent.report.is_some();
             in_time += u32::from(worker.is_live() && (is_up || since(launched, now) <= pool.boot_deadline.0));

@@ -1,0 +1,127 @@
+//! The default rule: a worker for so many waiting jobs, and workers of their own for jobs that have waited too long.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Demand;
+use super::backlog::Backlog;
+use crate::Reason;
+use crate::config::QueueSize;
+use crate::load::workers_for;
+use crate::progress::{Verdict, deletions_per_s};
+use crate::situation::Situation;
+use crate::tally::Meter;
+use crate::time::since;
+
+/// A fleet that has only just begun to run jobs has this long to show that they are short.
+const FIRST_JOBS: Duration = Duration::from_secs(60);
+/// Where jobs come and go at random, the count swings by about the square root of the number that start. The smaller
+/// of two opposite swings, squared, is about a third of that number.
+const STARTS_PER_SQUARED_SWING: f64 = 3.0;
+
+/// How long the waiting jobs have waited. It is kept only while some wait.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Waits {
+    at: Timestamp,
+    backlog: Backlog,
+    meter: Meter,
+    /// The last change in the number waiting.
+    swing: i64,
+    /// The last reading at which no job was running.
+    idle_at: Option<Timestamp>,
+}
+
+pub(super) fn demand(
+    rule: &QueueSize,
+    situation: &Situation,
+    verdict: &Verdict,
+    waits: &mut Option<Waits>,
+    reasons: &mut Vec<Reason>,
+) -> Demand {
+    let (waiting, running, per_worker) = (situation.load.waiting, situation.running(), rule.items_per_instance);
+    let jobs = if rule.count_running { waiting.saturating_add(running) } else { waiting };
+    let by_depth = workers_for(jobs, per_worker);
+    reasons.push(match jobs {
+        0 => Reason::NothingWaiting { running },
+        _ if rule.count_running => Reason::BacklogAndRunning { jobs, per_worker, need: by_depth },
+        _ => Reason::Backlog { waiting, per_worker, need: by_depth },
+    });
+
+    let Some(max_wait) = rule.max_wait.0.map(|span| span.0).filter(|_| waiting > 0) else {
+        *waits = None;
+        return Demand::exactly(by_depth);
+    };
+    let waits = waits.get_or_insert_with(|| Waits { at: situation.now, ..Waits::default() });
+    waits.observe(situation, verdict);
+    let overdue = waits.overdue(situation, max_wait);
+    let Some(busy) = busy_slots(situation, verdict).filter(|_| overdue > 0) else { return Demand::exactly(by_depth) };
+    let by_age = workers_for(busy.saturating_add(overdue), situation.load.slots).saturating_add(verdict.dead_workers);
+    if by_age > by_depth {
+        reasons.push(Reason::Overdue { jobs: overdue, max_wait, need: by_age });
+    }
+    Demand::exactly(by_depth.max(by_age))
+}
+
+/// The slots at work, if none is free. Beside a free slot, more workers would not start a job any sooner.
+fn busy_slots(situation: &Situation, verdict: &Verdict) -> Option<u64> {
+    let Situation { census, load, .. } = situation;
+    let slots_of = |workers: u32| u64::from(workers.saturating_sub(verdict.dead_workers)) * u64::from(load.slots);
+    if verdict.work_is_hidden {
+        // Every worker has a job, unless nothing has been seen to start at all.
+        let are_all_busy = census.booting == 0 && situation.in_service() > 0 && verdict.stalled.is_none();
+        return are_all_busy.then(|| slots_of(situation.in_service()));
+    }
+    let slots = slots_of(situation.in_service().saturating_sub(census.draining));
+    let running = situation.running();
+    (running >= slots.max(1)).then(|| running.min(slots_of(census.live.max(situation.in_service()))))
+}
+
+impl Waits {
+    fn observe(&mut self, situation: &Situation, verdict: &Verdict) {
+        let (now, waiting) = (situation.now, situation.load.waiting as f64);
+        let elapsed = since(std::mem::replace(&mut self.at, now), now).as_secs_f64();
+        let is_first = self.backlog.jobs() == 0.0;
+        let rise = waiting - self.backlog.jobs();
+        let started = match self.meter.read(situation.tally()) {
+            Some(gain) => gain.started,
+            None if is_first => 0.0,
+            None => self.starts_from_counts(rise.round() as i64),
+        };
+        // Each job counts from the reading that first showed it, so no wait is overstated.
+        self.backlog.join(elapsed, (rise + started).max(0.0), 0.0);
+        self.backlog.leave(waiting, |_, _| {});
+        if situation.has_exact_age() {
+            self.backlog.age_oldest_to(situation.age.as_secs_f64());
+        }
+        let is_idle = situation.running() == 0 && !verdict.work_is_hidden;
+        self.idle_at = if is_idle { Some(now) } else { self.idle_at.map(|at| at.min(now)) };
+    }
+
+    /// A queue of short jobs is never empty, and yet none waits long. Its count shows that by swinging up and down.
+    fn starts_from_counts(&mut self, rise: i64) -> f64 {
+        let has_turned = rise.signum() * self.swing.signum() < 0;
+        let smaller = if has_turned { rise.abs().min(self.swing.abs()) as f64 } else { 0.0 };
+        if rise != 0 {
+            self.swing = rise;
+        }
+        // One job in and one out is no sign of others.
+        (-rise).max(0) as f64 + STARTS_PER_SQUARED_SWING * smaller * (smaller - 1.0).max(0.0)
+    }
+
+    /// The jobs that every source agrees have waited for `max_wait`.
+    fn overdue(&self, situation: &Situation, max_wait: Duration) -> u64 {
+        let has_just_begun = self.idle_at.is_some_and(|at| since(at, situation.now) < FIRST_JOBS.min(max_wait / 4));
+        if situation.age < max_wait || has_just_begun {
+            return 0;
+        }
+        let limit = max_wait.as_secs_f64();
+        let by_counts: f64 = self.backlog.cohorts().filter(|&(age, _)| age >= limit).map(|(_, jobs)| jobs).sum();
+        // The jobs that the queue says it gets through in that time have not waited so long.
+        let by_rate = situation.load.waiting as f64 - deletions_per_s(situation) * limit;
+        let overdue = if situation.agents_count_jobs() { by_counts } else { by_counts.min(by_rate) };
+        overdue.round() as u64
+    }
+}
