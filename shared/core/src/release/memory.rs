@@ -78,12 +78,15 @@ impl ReleaseMemory {
         }
     }
 
-    /// Notes that the plan ends this worker. `has_agent`: its record will say so too.
-    pub(super) fn releasing(&mut self, worker: &Worker, has_agent: bool, now: Timestamp) {
+    /// Notes that the plan ends this worker. Where it has an agent, its record will say so.
+    pub(super) fn releasing(&mut self, worker: &Worker, situation: &Situation) {
+        let now = situation.now;
+        // An instance that is terminated by name does not go back to a warm pool.
+        let may_come_back = !situation.pool.fleet.is_ec2();
         self.lives.remove(&worker.id);
-        if !has_agent {
+        if !situation.agents {
             self.sent.insert(worker.id.clone(), now);
-        } else if self.lives.len() < MOST_LIVES {
+        } else if may_come_back && self.lives.len() < MOST_LIVES {
             let life = Life { released: now, launched: worker.launched, has_ended: false, has_left: false };
             self.lives.insert(worker.id.clone(), life);
         }

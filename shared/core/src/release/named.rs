@@ -56,7 +56,7 @@ fn carry_out(situation: &Situation, picks: &[Pick], keep_drains: bool, room: &mu
         on_their_way +=
             u32::from(cause == Cause::AboveDesired || (shrink && proof.is_none() && standing == Standing::Ready));
         if let Some(proof) = proof {
-            plan.memory.release.releasing(worker, situation.agents, now);
+            plan.memory.release.releasing(worker, situation);
             room.size -= u32::from(shrink);
             // The drain hook will hold the worker until the next tick lets it go.
             plan.summary.handshaking |= situation.agents && situation.fleet.controls.is_some();

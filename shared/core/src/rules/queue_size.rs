@@ -20,6 +20,8 @@ const FIRST_JOBS: Duration = Duration::from_secs(60);
 /// Where jobs come and go at random, the count swings by about the square root of the number that start. The smaller
 /// of two opposite swings, squared, is about a third of that number.
 const STARTS_PER_SQUARED_SWING: f64 = 3.0;
+/// Two swings the same way may be long jobs piling up. From this size on they are taken for heavy traffic.
+const LARGE_SWING: i64 = 5;
 
 /// How long the waiting jobs have waited. It is kept only while some wait.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +90,8 @@ impl Waits {
         let started = match self.meter.read(situation.tally()) {
             Some(gain) => gain.started,
             None if is_first => 0.0,
+            // The queue's own rate is taken off later.
+            None if situation.observation.queues.iter().flatten().all(|queue| !queue.rates.is_empty()) => 0.0,
             None => self.starts_from_counts(rise.round() as i64),
         };
         // Each job counts from the reading that first showed it, so no wait is overstated.
@@ -103,12 +107,13 @@ impl Waits {
     /// A queue of short jobs is never empty, and yet none waits long. Its count shows that by swinging up and down.
     fn starts_from_counts(&mut self, rise: i64) -> f64 {
         let has_turned = rise.signum() * self.swing.signum() < 0;
-        let smaller = if has_turned { rise.abs().min(self.swing.abs()) as f64 } else { 0.0 };
+        let smaller = rise.saturating_abs().min(self.swing.saturating_abs());
+        let smaller = if has_turned || smaller >= LARGE_SWING { smaller as f64 } else { 0.0 };
         if rise != 0 {
             self.swing = rise;
         }
         // One job in and one out is no sign of others.
-        (-rise).max(0) as f64 + STARTS_PER_SQUARED_SWING * smaller * (smaller - 1.0).max(0.0)
+        rise.saturating_neg().max(0) as f64 + STARTS_PER_SQUARED_SWING * smaller * (smaller - 1.0).max(0.0)
     }
 
     /// The jobs that every source agrees have waited for `max_wait`.

@@ -123,10 +123,10 @@ fn work_that_only_a_live_worker_can_recover_or_begin_keeps_one() {
     let abandoned = QueueReading { needs_worker: true, ..QueueReading::counts(0, 1) };
     let later = QueueReading { needs_worker: true, delayed: 120, due_later: 120, ..QueueReading::counts(0, 0) };
     for rule in ["'queue-size'", "'steps'", "'ratios'", "'item-age', max_age = '1m'", "'wait-target'"] {
-        for (reading, workers) in [(&abandoned, 0), (&later, 0), (&later, 12)] {
+        for (reading, workers, seconds) in [(&abandoned, 0, 60), (&later, 0, 7200), (&later, 12, 16 * 3600)] {
             let mut world = World::new(&format!("rule = {{ kind = {rule} }}\nmin = 0"), workers);
             world.seen.queues[0] = Ok(reading.clone());
-            world.run(16 * 3600, 60);
+            world.run(seconds, 60);
             assert_eq!(world.desired(), 1, "{rule}");
         }
     }

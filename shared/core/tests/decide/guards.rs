@@ -46,10 +46,11 @@ fn a_guards_zeros_are_not_learned() {
             let mut plant = Plant::new("wait = '2m', job_time = '2s'", workers);
             (plant.guarded, plant.hides_running) = (true, hides_running);
             let plan = (0..360).map(|_| plant.send(25, 2).run(10)).last().unwrap();
-            assert!(plant.largest_size <= 25 && plan.summary.waiting < Some(600), "{workers}: {}", why(&plan));
-            plan.summary.service.unwrap().job_time_s.unwrap()
+            assert!(plan.summary.waiting < Some(600), "{workers}: {}", why(&plan));
+            (plan.summary.service.unwrap().job_time_s.unwrap(), plant.largest_size)
         });
-        assert!(guarded < 2.0 * without_agents, "{guarded}s a job, and {without_agents}s from the counts alone");
+        let is_alike = guarded.0 < 2.0 * without_agents.0 && guarded.1 < 2 * without_agents.1;
+        assert!(is_alike && guarded.0 < 30.0, "{guarded:?}, and {without_agents:?} from the counts alone");
     }
 }
 

@@ -10,7 +10,7 @@ use crate::world::*;
 const AT_ONCE: &str = "release = 'when-idle'\nidle_time = '0s'";
 
 fn fleet_of(victims: Victims, settings: &str, workers: u32) -> World {
-    let mut world = World::new(&format!("{AT_ONCE}\n{settings}"), workers);
+    let mut world = World::new(&format!("fleet = {{ kind = 'custom', name = 'f' }}\n{AT_ONCE}\n{settings}"), workers);
     let fleet = world.fleet();
     (fleet.victims, fleet.controls, fleet.owner) = (victims, None, Owner::Unmarkable);
     fleet.workers.iter_mut().for_each(|worker| worker.protected = None);
