@@ -55,7 +55,7 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
     // Held apart from the memory, which the later stages change.
     let mut liveness = std::mem::take(&mut memory.liveness);
     if agents == pool.has_agents() {
-        liveness.observe(fleet, agents, last_tick, now);
+        liveness.observe(pool, fleet, boot_time, last_tick, now);
     }
     memory.release.observe_lives(fleet);
     let census = Census::take(fleet, Judge { pool, load: &load, memory, liveness: &liveness, agents, now });

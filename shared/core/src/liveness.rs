@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::apart;
+use crate::config::Pool;
 use crate::handshake::{Report, SILENT_AFTER};
 use crate::time::since;
 use crate::{FleetReading, Worker, WorkerId, WorkerState};
@@ -25,7 +26,7 @@ const MOST_FOLLOWED: usize = 500;
 pub(crate) struct Liveness {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     followed: BTreeMap<WorkerId, Followed>,
-    /// The live workers that are not up, each with the Unix second since which it has not been.
+    /// The live workers that are not up and were not just launched, each with the Unix second since which that is so.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     down_since: BTreeMap<WorkerId, i64>,
 }
@@ -42,23 +43,39 @@ struct Followed {
 }
 
 impl Liveness {
-    /// Takes in a reading. `agents` says that its workers have their records.
-    pub fn observe(&mut self, fleet: &FleetReading, agents: bool, last_tick: Option<Timestamp>, now: Timestamp) {
+    /// Takes in a reading whose workers have their records, if the pool has agents.
+    pub fn observe(
+        &mut self,
+        pool: &Pool,
+        fleet: &FleetReading,
+        boot_time: Duration,
+        last_tick: Option<Timestamp>,
+        now: Timestamp,
+    ) {
         let followed = std::mem::take(&mut self.followed);
         let down_since = std::mem::take(&mut self.down_since);
+        // Most boots are over within this time of the launch, and so need not be remembered.
+        let usual_boot = (2 * boot_time).min(pool.boot_deadline.0 / 2);
         for worker in &fleet.workers {
             let report = worker.agent.report.as_ref();
             let entry = report.and_then(|report| follow(worker, report, followed.get(&worker.id), last_tick, now));
             if let Some(entry) = entry.filter(|_| self.followed.len() < MOST_FOLLOWED) {
                 self.followed.insert(worker.id.clone(), entry);
             }
-            if worker.is_live() && !self.is_up(worker, agents) && self.down_since.len() < MOST_FOLLOWED {
-                // At the last tick it was up or elsewhere, such as in a warm pool, however long ago it was launched.
-                let known = down_since.get(&worker.id).copied().unwrap_or(last_tick.unwrap_or(now).as_second());
-                // A later launch is a new life. One in our future says only that the clocks differ.
-                let launched = worker.launched.filter(|&at| at <= now).map_or(known, Timestamp::as_second);
-                self.down_since.insert(worker.id.clone(), known.max(launched).min(now.as_second()));
+            if !worker.is_live() || self.is_up(worker, pool.has_agents()) || self.down_since.len() >= MOST_FOLLOWED {
+                continue;
             }
+            let was_young_at = |at: Timestamp| worker.launched.filter(|&launched| apart(launched, at) < usual_boot);
+            if was_young_at(now).is_some() {
+                continue;
+            }
+            // At the last tick it was young, or up, or elsewhere, such as in a warm pool, however old its launch.
+            let last_tick = last_tick.unwrap_or(now);
+            let began = was_young_at(last_tick).unwrap_or(last_tick).as_second();
+            let began = down_since.get(&worker.id).copied().unwrap_or(began);
+            // A later launch is a new life. One in our future says only that the clocks differ.
+            let launched = worker.launched.filter(|&at| at <= now).map_or(began, Timestamp::as_second);
+            self.down_since.insert(worker.id.clone(), began.max(launched).min(now.as_second()));
         }
     }
 

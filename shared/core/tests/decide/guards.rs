@@ -45,7 +45,8 @@ fn a_guards_zeros_are_not_learned() {
         let [guarded, without_agents] = ["agent", "interruptible"].map(|workers| {
             let mut plant = Plant::new("wait = '2m', job_time = '2s'", workers);
             (plant.guarded, plant.hides_running) = (true, hides_running);
-            let plan = (0..360).map(|_| plant.send(25, 2).run(10)).last().unwrap();
+            let mut rng = fastrand::Rng::with_seed(1);
+            let plan = (0..360).map(|_| plant.send(rng.usize(15..35), 2).run(10)).last().unwrap();
             assert!(plan.summary.waiting < Some(600), "{workers}: {}", why(&plan));
             (plan.summary.service.unwrap().job_time_s.unwrap(), plant.largest_size)
         });
