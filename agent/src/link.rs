@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use headcount_core::handshake::{
-    AgentRecord, Allowance, DRAIN_EXPIRY, Gate, Holding, Phase, Report, SETTLE_TIME, Swap,
+    AgentRecord, Allowance, DRAIN_EXPIRY, Gate, Grant, Holding, Phase, Report, SETTLE_TIME, Swap,
 };
 use headcount_core::tally::Tally;
 use headcount_core::time::after;
@@ -127,6 +127,10 @@ impl Link {
             return UNRESTRICTED;
         }
         self.gate.allowance(queue, after(now, ahead), self.started.elapsed() + ahead)
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        self.gate.grant()
     }
 
     /// Zero while a heartbeat that has only just been sent is on its way.

@@ -30,23 +30,27 @@ pub(crate) fn has_stepped(last: Timestamp, now: Timestamp, interval: Duration) -
     since(now, last) > SKEW || since(last, now) > LONGEST_GAP.max(2 * interval)
 }
 
-/// When the clock last stepped, for as long as that matters.
+/// The clock's last step, for as long as a call from before it may still land.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Steps(Option<Timestamp>);
+pub(crate) struct Steps(Option<Step>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Step {
+    from: Timestamp,
+    to: Timestamp,
+}
 
 impl Steps {
     pub fn observe(&mut self, last_tick: Option<Timestamp>, now: Timestamp, interval: Duration) {
-        // Two long gaps running are a slow schedule, under which calls must still settle.
-        let is_slow = self.0.is_some_and(|at| Some(at) == last_tick && at < now);
-        if last_tick.is_some_and(|last| has_stepped(last, now, interval)) && !is_slow {
-            self.0 = Some(now);
+        if let Some(from) = last_tick.filter(|&last| has_stepped(last, now, interval)) {
+            self.0 = Some(Step { from, to: now });
         }
-        self.0.take_if(|at| apart(*at, now) >= SETTLE_TIME);
+        self.0.take_if(|step| apart(step.to, now) >= SETTLE_TIME);
     }
 
-    /// Whether a call that was sent at `sent` may still land. After a step, any may.
+    /// Whether a call that was sent at `sent` may still land. A step of the clock may have taken no time at all.
     #[inline]
     pub fn may_land(self, sent: Timestamp, now: Timestamp) -> bool {
-        self.0.is_some() || apart(sent, now) < SETTLE_TIME
+        apart(sent, now) < SETTLE_TIME || self.0.is_some_and(|step| apart(sent, step.from) < SETTLE_TIME)
     }
 }

@@ -91,8 +91,10 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
         None => steer(&situation, &mut plan),
     }
     // A pause stops neither: the hook would time out under a busy worker, and agents would wait for their grants.
-    if agents && is_ours {
+    if is_ours && agents == pool.has_agents() {
         release::leaving::plan(&situation, &mut plan);
+    }
+    if is_ours && agents {
         grants::plan(&situation, &mut plan.actions);
     }
     plan.memory.liveness = liveness;

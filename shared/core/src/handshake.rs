@@ -117,6 +117,12 @@ pub struct Grant {
     pub lanes: Vec<LaneGrant>,
 }
 
+impl Grant {
+    pub fn lane_of(&self, queue: &str) -> Option<&LaneGrant> {
+        self.lanes.iter().find(|lane| lane.queues.iter().any(|name| name == queue))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaneGrant {
     pub name: Arc<str>,
@@ -213,6 +219,10 @@ impl Gate {
         self.drain
     }
 
+    pub fn grant(&self) -> Option<&Grant> {
+        self.grant.as_ref()
+    }
+
     /// For [`Report::grant`]. Report it only together with slot counts taken after the gate saw that grant.
     pub fn grant_serial(&self) -> u64 {
         self.grant.as_ref().map_or(0, |grant| grant.serial)
@@ -224,7 +234,7 @@ impl Gate {
             let slots = if self.needs_grant == Some(false) { u32::MAX } else { 0 };
             return Allowance { lane: None, share: slots, limit: slots };
         };
-        let Some(lane) = grant.lanes.iter().find(|lane| lane.queues.iter().any(|name| name == queue)) else {
+        let Some(lane) = grant.lane_of(queue) else {
             return Allowance { lane: None, share: 0, limit: 0 };
         };
         let out_of_touch = self.seen_at.is_none_or(|seen| uptime.saturating_sub(seen) > CAP_LEASE);

@@ -13,7 +13,7 @@ use crate::clock::apart;
 use crate::config::Pool;
 use crate::handshake::{Report, SILENT_AFTER};
 use crate::time::since;
-use crate::{FleetReading, Worker, WorkerId, WorkerState};
+use crate::{FleetReading, Victims, Worker, WorkerId, WorkerState};
 
 /// A report whose time is this near to ours is fresh, and from a clock that is about right.
 pub(crate) const NEAR: Duration = Duration::from_secs(60);
@@ -52,13 +52,15 @@ impl Liveness {
         last_tick: Option<Timestamp>,
         now: Timestamp,
     ) {
-        let followed = std::mem::take(&mut self.followed);
+        let mut followed = std::mem::take(&mut self.followed);
+        let ids_come_back = fleet.victims == Victims::Last;
         let down_since = std::mem::take(&mut self.down_since);
         // Most boots are over within this time of the launch, and so need not be remembered.
         let usual_boot = (2 * boot_time).min(pool.boot_deadline.0 / 2);
         for worker in &fleet.workers {
             let report = worker.agent.report.as_ref();
-            let entry = report.and_then(|report| follow(worker, report, followed.get(&worker.id), last_tick, now));
+            let (known, is_ending) = (followed.remove(&worker.id), ids_come_back && !worker.is_live());
+            let entry = report.and_then(|report| follow(worker, report, known, is_ending, last_tick, now));
             if let Some(entry) = entry.filter(|_| self.followed.len() < MOST_FOLLOWED) {
                 self.followed.insert(worker.id.clone(), entry);
             }
@@ -77,6 +79,10 @@ impl Liveness {
             let launched = worker.launched.filter(|&at| at <= now).map_or(began, Timestamp::as_second);
             self.down_since.insert(worker.id.clone(), began.max(launched).min(now.as_second()));
         }
+        // The report of a worker that has just gone would look fresh to the next one with its id.
+        let just_gone =
+            followed.into_iter().filter(|(_, entry)| ids_come_back && apart(entry.heard, now) < SILENT_AFTER);
+        self.followed.extend(just_gone.take(MOST_FOLLOWED - self.followed.len()));
     }
 
     /// The worker's report, unless an earlier worker with its id left it.
@@ -116,13 +122,14 @@ impl Liveness {
 fn follow(
     worker: &Worker,
     report: &Report,
-    known: Option<&Followed>,
+    known: Option<Followed>,
+    is_ending: bool,
     last_tick: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Followed> {
     let (stamp, launched) = (report.at, worker.launched);
     let predates_launch = launched.is_some_and(|launched| stamp < launched);
-    let is_odd = apart(stamp, now) > NEAR || predates_launch || !worker.is_live();
+    let is_odd = apart(stamp, now) > NEAR || predates_launch || is_ending;
     let Some(known) = known else {
         // With no tick before, its own time is all that there is to go by. Otherwise it was fresh at that tick.
         let age = if last_tick.is_some() { since(stamp, now).min(2 * NEAR) } else { since(stamp, now) };
@@ -131,7 +138,7 @@ fn follow(
     if known.launched != launched {
         Some(Followed { stamp, heard: now, launched, is_inherited: true })
     } else if known.stamp == stamp {
-        Some(Followed { heard: known.heard.min(now), ..*known })
+        Some(Followed { heard: known.heard.min(now), ..known })
     } else {
         is_odd.then_some(Followed { stamp, heard: now, launched, is_inherited: false })
     }

@@ -59,6 +59,11 @@ impl AgentBook {
         field(&get_one(&*self.0, &terms_key(pool)).await?, "needs_grant")
     }
 
+    /// The identity of the fleet that a scaler last steered under this pool's name.
+    pub async fn fleet(&self, pool: &str) -> Result<Option<String>, Failure> {
+        field(&get_one(&*self.0, &terms_key(pool)).await?, "fleet")
+    }
+
     pub(crate) async fn publish_terms(&self, pool: &Pool) -> Result<(), Failure> {
         let update = Update::new().set("needs_grant", Some(&pool.grants_slots()));
         update.set("fleet", Some(&pool.fleet.identity())).write(&*self.0, &terms_key(&pool.name)).await.map(drop)

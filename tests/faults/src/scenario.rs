@@ -109,8 +109,11 @@ impl Scenario {
         let may_acknowledge_first = matches!(mode, Mode::Guard | Mode::SelfProtecting)
             || (mode == Mode::Unknown && platform == Platform::Group);
         let pool = |name: &str, queues: &str, rng: &mut Rng| pool(name, queues, mode, platform, rng);
-        let has_profile = mode == Mode::Run && platform == Platform::Group && rng.bool();
-        let pools = if has_profile {
+        let has_profile = mode.has_agents() && platform == Platform::Group && rng.u8(..3) == 0;
+        let pools = if has_profile && mode == Mode::Guard {
+            // A guard runs its worker only while the profile allows all its slots.
+            pool("a", "{ kind = 'custom', name = 'a', profile = 'capped' }", rng).replace("slots = 3", "slots = 1")
+        } else if has_profile {
             pool("a", "{ kind = 'custom', name = 'a', profile = 'capped' }, { kind = 'custom', name = 'b' }", rng)
         } else if rng.u8(..4) == 0 {
             let in_budget = |name: &str| {

@@ -28,7 +28,7 @@ pub(crate) fn plan(situation: &Situation, actions: &mut Vec<Action>) {
         return;
     }
     let seat = |worker: &'_ Worker| {
-        let report = liveness.fresh_report(worker, *now).filter(|report| !report.stopping && report.trouble.is_none());
+        let report = liveness.fresh_report(worker, *now).filter(|report| !report.stopping);
         report.filter(|_| worker.is_live() && worker.agent.drain.is_none()).map_or(0, |report| report.slots)
     };
     let mut seats: Vec<Seat> = fleet
@@ -73,7 +73,9 @@ fn place(situation: &Situation, lane: &Lane, jobs: &LaneLoad, share: u32, seats:
     }
     let capped =
         jobs.opening.max_cluster_threads.map(|cap| limits_under_cap(situation, lane, jobs, cap, &shares, seats));
-    let until = lane.profile.as_ref().and_then(|profile| profile.next_change(situation.now));
+    let reported = seats.iter().filter_map(|seat| seat.worker.agent.report.as_ref()).map(|report| report.slots);
+    let most_slots = reported.fold(situation.pool.slots, u32::max);
+    let until = lane.profile.as_ref().and_then(|profile| profile.grant_ends(most_slots, situation.now));
     let queues: Vec<String> =
         lane.queues.iter().map(|&index| situation.pool.queues[index].source.name().to_owned()).collect();
     for (index, seat) in seats.iter_mut().enumerate() {

@@ -54,6 +54,22 @@ impl Profile {
         week::next_time(&self.periods, &self.time_zone, now, |period| self.opening(period) != present)
     }
 
+    /// When a grant of all of a worker's `slots` that it allows now must end. Ending it sooner would stop a guard's
+    /// worker for nothing.
+    pub(crate) fn grant_ends(&self, slots: u32, now: Timestamp) -> Option<Timestamp> {
+        let present = self.at(now);
+        if !present.admits_jobs() || present.max_cluster_threads.is_some() {
+            return self.next_change(now);
+        }
+        let granted = present.max_node_threads.map_or(slots, |cap| cap.min(slots));
+        week::next_time(&self.periods, &self.time_zone, now, |period| {
+            let next = self.opening(period);
+            !next.admits_jobs()
+                || next.max_cluster_threads.is_some()
+                || next.max_node_threads.is_some_and(|cap| cap < granted)
+        })
+    }
+
     /// When it next admits jobs, as in "Mon 22:00 Europe/London".
     pub fn next_opening(&self, now: Timestamp) -> Option<String> {
         let at = week::next_time(&self.periods, &self.time_zone, now, |period| self.opening(period).admits_jobs())?;

@@ -60,7 +60,7 @@ pub(crate) struct Verdict {
     pub stalled: Option<(Finding, u32)>,
     /// Jobs run without showing in any count, so a worker that looks idle is not.
     pub work_is_hidden: bool,
-    /// Nothing runs, so the fleet should have this size, to see whether a new worker takes a job.
+    /// Nothing starts, so the fleet should have this size, to see whether a new worker takes a job.
     pub trial_size: Option<u32>,
     /// A new worker did, so this many of the others do not work.
     pub dead_workers: u32,

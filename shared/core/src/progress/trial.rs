@@ -18,43 +18,59 @@ const PATIENCE: Duration = Duration::from_secs(600);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Trial {
-    /// Since when jobs have waited, and none has started or run.
-    idle_since: Option<Timestamp>,
-    /// The capacity that was running nothing when one more worker was asked for.
+    /// Since when jobs have waited, and nothing has shown that any worker is alive.
+    still_since: Option<Timestamp>,
+    /// The capacity when one more worker was asked for.
     suspects: Option<u32>,
-    /// A job has run since then.
-    is_proven: bool,
+    outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    /// The suspects may be at work: their jobs are counted as running, or nothing is.
+    #[default]
+    Unknown,
+    /// They ran nothing, and no new worker has either.
+    Pending,
+    /// They ran nothing, and a job has run since.
+    Dead,
 }
 
 impl Trial {
     /// For each reading at which jobs wait.
     pub fn observe(&mut self, situation: &Situation, any_started: bool) {
         let &Situation { fleet, load, now, boot_time, .. } = situation;
-        if situation.running() > 0 || any_started || situation.in_service() == 0 {
-            self.idle_since = None;
-            self.is_proven |= self.suspects.is_some() && situation.running() > 0;
+        let is_running = situation.running() > 0;
+        if is_running && self.outcome == Outcome::Pending {
+            self.outcome = Outcome::Dead;
+        }
+        // Where only a live worker gives an abandoned job back, a running one is no sign of life.
+        if any_started || (is_running && !load.needs_worker) || situation.in_service() == 0 {
+            self.still_since = None;
             return;
         }
-        let idle_since = *self.idle_since.insert(self.idle_since.map_or(now, |at| at.min(now)));
+        let still_since = *self.still_since.insert(self.still_since.map_or(now, |at| at.min(now)));
         let can_tell = situation.is_complete() && situation.sees_running() && load.usable.is_none();
         // One trial is enough, unless it found a worker that worked and has since stopped.
-        let is_needed = !situation.agents_count_jobs() && (self.suspects.is_none() || self.is_proven);
-        let has_waited = patience(&situation.pool.rule).is_some_and(|patience| since(idle_since, now) >= patience);
-        if can_tell && is_needed && has_waited {
+        let is_new = self.suspects.is_none() || (self.outcome == Outcome::Dead && !is_running);
+        let has_waited = patience(&situation.pool.rule).is_some_and(|patience| since(still_since, now) >= patience);
+        if can_tell && is_new && has_waited && !situation.agents_count_jobs() {
             let mut launches = fleet.workers.iter().filter_map(|worker| worker.launched);
             if !launches.any(|launched| launched <= now && since(launched, now) < boot_time) {
                 self.suspects = Some(situation.capacity());
-                self.is_proven = false;
+                self.outcome = if is_running { Outcome::Unknown } else { Outcome::Pending };
             }
         }
     }
 
+    /// The size to have for as long as nothing moves.
     pub fn size(&self) -> Option<u32> {
-        self.suspects.map(|suspects| suspects + 1)
+        self.still_since.and(self.suspects).map(|suspects| suspects + 1)
     }
 
     pub fn dead_workers(&self) -> u32 {
-        self.suspects.filter(|_| self.is_proven).unwrap_or(0)
+        self.suspects.filter(|_| self.outcome == Outcome::Dead).unwrap_or(0)
     }
 }
 

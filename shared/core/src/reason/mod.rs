@@ -123,7 +123,7 @@ pub enum Reason {
     GrowthStopped {
         workers: u32,
     },
-    NothingRuns {
+    NothingStarts {
         waiting: u64,
         workers: u32,
     },

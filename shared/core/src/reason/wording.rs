@@ -98,9 +98,9 @@ impl fmt::Display for Reason {
             Self::WaitTarget { finding } => finding.fmt(f),
             Self::NoProgress { finding } => finding.fmt(f),
             Self::GrowthStopped { workers } => write!(f, "growth stops at {}", Workers(*workers)),
-            Self::NothingRuns { waiting, workers } => write!(
+            Self::NothingStarts { waiting, workers } => write!(
                 f,
-                "{} waiting and none running suggests dead workers, so one more is tried, which makes {workers}",
+                "{} waiting and none starting suggests dead workers, so one more is tried, which makes {workers}",
                 Jobs(*waiting)
             ),
             Self::Unheld { messages } => write!(

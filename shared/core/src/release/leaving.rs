@@ -1,5 +1,6 @@
 //! Drains the workers whose termination somebody else began, which the drain hook is holding.
 
+use super::evidence;
 use crate::handshake::{Phase, Swap};
 use crate::situation::Situation;
 use crate::{Action, Plan, Proof, Reason, WorkerState};
@@ -11,6 +12,17 @@ pub(crate) fn plan(situation: &Situation, plan: &mut Plan) {
     let (now, mut waiting) = (situation.now, 0);
     for leaving in situation.fleet.workers.iter().filter(|worker| worker.state == WorkerState::Leaving) {
         let (worker, drain) = (leaving.id.clone(), leaving.agent.drain);
+        if !situation.agents {
+            // The hook is left from when the pool had agents, and goes once it holds nobody.
+            match evidence::for_fleet(situation, &plan.memory.release) {
+                Ok(proof) => plan.actions.push(Action::FinishLeave { worker, proof }),
+                Err(_) => {
+                    waiting += 1;
+                    plan.actions.push(Action::ExtendLeave { worker });
+                }
+            }
+            continue;
+        }
         if let Some(drain) = drain.filter(|drain| drain.phase != Phase::Asked) {
             plan.actions.push(Action::FinishLeave { worker, proof: Proof::Drained(drain) });
             continue;

@@ -52,7 +52,7 @@ pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut V
         Rule::WaitTarget(rule) => wait_target::demand(rule, situation, &verdict, &mut memory.wait_target, reasons),
     };
     if let Some(workers) = verdict.trial_size.filter(|&size| size > demand.grow_to.max(situation.capacity())) {
-        reasons.push(Reason::NothingRuns { waiting, workers });
+        reasons.push(Reason::NothingStarts { waiting, workers });
     }
     demand.grow_to = demand.grow_to.max(verdict.trial_size.unwrap_or(0));
     if let Some((finding, ceiling)) = verdict.stalled {

@@ -176,3 +176,11 @@ fn a_dead_worker_starves_no_job_under_any_rule() {
         assert_eq!(plant.waits.len(), 5, "{rule}");
     }
 }
+
+#[test]
+fn a_dead_worker_is_not_taken_for_alive_by_a_job_that_only_a_live_one_gives_back() {
+    let mut world = World::new("rule = { kind = 'ratios' }", 1);
+    world.jobs(1, 1).queue().needs_worker = true;
+    world.run(7200, 60);
+    assert_eq!(world.desired(), 2);
+}

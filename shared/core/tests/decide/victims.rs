@@ -203,10 +203,10 @@ fn the_hook_outlasts_a_change_of_workers_while_it_holds_one() {
     world.tick();
     (world.pool, world.seen.work) = (pool("workers = 'unknown'"), None);
     world.worker("w1").state = WorkerState::Leaving;
-    world.tick();
+    let plan = world.jobs(0, 1).run(3600, 60);
+    assert_eq!(plan.actions, [Action::ExtendLeave { worker: "w1".into() }]);
     assert!(world.fleet().controls.as_ref().unwrap().drain_hook);
-    world.fleet().workers.remove(0);
-    world.tick();
+    world.jobs(0, 0).run(180, 60);
     assert!(!world.fleet().controls.as_ref().unwrap().drain_hook);
 }
 
@@ -234,4 +234,19 @@ fn drains_that_keep_being_recalled_are_asked_for_ever_less_often() {
     assert_eq!(obstacle(&plan), Some(Obstacle::Unsteady(Duration::from_secs(30))));
     world.run(40, 10);
     assert_eq!(world.desired(), 0);
+}
+
+#[test]
+fn a_new_worker_with_an_old_id_is_not_ready_on_its_forerunners_report() {
+    let mut world = fleet_of(Victims::Last, "workers = 'agent'\nmin = 2", 2);
+    world.silent.push("w1");
+    // Its clock is ahead, so its last report is dated after the next launch.
+    world.report("w1").at = t0() + Duration::from_secs(30);
+    world.worker("w1").state = WorkerState::Out;
+    world.decide();
+    let old = world.fleet().workers.remove(0);
+    let launched = Some(world.after(10).now);
+    world.decide();
+    world.fleet().workers.insert(0, Worker { state: WorkerState::InService, launched, ..old });
+    assert_eq!(world.after(10).decide().summary.booting, 1);
 }

@@ -30,6 +30,8 @@ const RESCUE_PRICE: f64 = 0.65;
 const RESCUE_PREMIUM: f64 = 1.7;
 /// Where only spares can meet the target, they still go after this many seconds without a job.
 const LONGEST_QUIET: f64 = 43_200.0;
+/// And all but one go after this many.
+const LONG_QUIET: f64 = 10_800.0;
 
 /// Unspent allowance lasts about this many seconds, and is spent no faster than over this many.
 const ALLOWANCE_MEMORY: f64 = 604_800.0;
@@ -93,8 +95,9 @@ impl Outlook {
             true => (GROW_HOURLY, KEEP_HOURLY * need_for_launch),
             false => (GROW_PER_SECOND, 1.0),
         };
-        let grow_to = self.worth_holding(price * grow * need_for_launch);
-        Reserve { grow_to, keep: self.worth_holding(price * keep).max(grow_to) }
+        let most = if quiet_for >= LONG_QUIET { 1.0 } else { f64::INFINITY };
+        let grow_to = self.worth_holding(price * grow * need_for_launch).min(most);
+        Reserve { grow_to, keep: self.worth_holding(price * keep).min(most).max(grow_to) }
     }
 
     /// The last slot saves `rate × chance / spread` jobs a second, where `chance` is that of needing more.
