@@ -7,6 +7,8 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
+use crate::config::quoted;
+
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
@@ -30,15 +32,17 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
         .ok()
         .and_then(|signed| Duration::try_from(signed).ok())
-        .ok_or_else(|| format!("{text:?} is not a duration; write a number with its unit, as in 90s, 2m or 1h 30m"))
+        .ok_or_else(|| {
+            format!("{} is not a duration; write a number with its unit, as in 90s, 2m or 1h30m", quoted(text))
+        })
 }
 
-/// Reads RFC 3339, RFC 2822, `2027-01-02 10:00:00 UTC` or Unix seconds or milliseconds. No offset means UTC.
+/// Reads RFC 3339, RFC 2822, `2027-01-02 10:00:00 UTC` or Unix time from seconds to nanoseconds. No offset means UTC.
 pub fn parse_timestamp(text: &str) -> Option<Timestamp> {
     let text = text.trim();
     if let Ok(number) = text.parse::<f64>() {
-        // As seconds, 1e11 is in the year 5138; as milliseconds, in 1973.
-        let seconds = if number >= 1e11 { number / 1000.0 } else { number };
+        // 1e11 of one unit is in the year 5138, and of the next smaller one in 1973.
+        let seconds = [1.0, 1e3, 1e6, 1e9].map(|per_second| number / per_second).into_iter().find(|&s| s < 1e11)?;
         return Timestamp::from_duration(SignedDuration::try_from_secs_f64(seconds).ok()?).ok();
     }
     let iso = text.to_uppercase().replace('/', "-").replace(" +", "+").replace(" -", "-");

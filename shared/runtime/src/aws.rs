@@ -42,8 +42,20 @@ impl Secrets for LazyAws {
 
             let secrets = self.secrets.get_or_init(|| async { self.get().await.secrets() }).await;
             // The SDK can log a reply's body, and an embedding program's subscriber may well let that through.
-            return secrets.reveal(secret).with_subscriber(tracing::Dispatch::none()).await;
+            let revealed = secrets.reveal(secret).with_subscriber(tracing::Dispatch::none()).await;
+            return revealed.map_err(|failure| without_doubtful_name(failure, secret));
         }
         LocalSecrets.reveal(secret).await
+    }
+}
+
+/// The call and AWS's own reply both repeat the name that was asked for, which could be the secret itself.
+#[cfg(feature = "secrets")]
+fn without_doubtful_name(failure: Failure, secret: &Secret) -> Failure {
+    match secret {
+        Secret::Ssm(name) | Secret::SecretsManager(name) if secret.shown() != secret.to_string() => {
+            Failure::new(failure.kind, failure.message.replace(name, headcount_core::config::HIDDEN))
+        }
+        _ => failure,
     }
 }

@@ -59,6 +59,12 @@ fn reference(schema: &Value) -> Result<String> {
     );
     for (what, most) in [
         ("size of the file, in MiB", MAX_FILE_BYTES >> 20),
+        ("size of one value, or of a `file:` secret, in MiB", MAX_VALUE_BYTES >> 20),
+        ("items in a list", MAX_LIST_ITEMS),
+        ("brackets within brackets", MAX_NESTING),
+        ("keys under one header", MAX_KEYS_PER_TABLE),
+        ("tables and lists, with each dot outside quotes counted as one", MAX_TABLES),
+        ("words, marks and spaces", MAX_TOKENS),
         ("pools", MAX_POOLS),
         ("queues in a pool", MAX_QUEUES_PER_POOL),
         ("workers in a pool", MAX_WORKERS_PER_POOL as usize),

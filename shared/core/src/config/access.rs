@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use super::Secret;
+use super::passwords::is_plain;
 
 /// A URL with no credentials, query or fragment, and so fit to be shown.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -103,7 +104,7 @@ impl<'de> Deserialize<'de> for CommandLine {
             list => list.try_into().unwrap_or_default(),
         };
         match words.split_first() {
-            Some((program, arguments)) if !program.trim().is_empty() && !words.iter().any(|w| w.contains('\0')) => {
+            Some((program, arguments)) if is_program(program) && !words.iter().any(|w| w.contains('\0')) => {
                 Ok(Self { program: program.clone(), arguments: arguments.to_vec() })
             }
             _ => Err(D::Error::custom(
@@ -111,6 +112,14 @@ impl<'de> Deserialize<'de> for CommandLine {
             )),
         }
     }
+}
+
+/// A program is named in messages and its arguments never are, so a whole command must not pass for one.
+fn is_program(word: &str) -> bool {
+    // Only a folder's name may have a space or a mark in it.
+    let (folder, name) = word.rsplit_once('/').unwrap_or(("", word));
+    let is_folder = !folder.contains(char::is_whitespace) || (folder.starts_with(['/', '.']) && !folder.contains(" -"));
+    is_folder && !word.contains("://") && !name.is_empty() && !name.contains(char::is_whitespace) && is_plain(name)
 }
 
 /// Environment variables whose values are written out.

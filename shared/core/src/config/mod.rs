@@ -2,10 +2,12 @@
 
 mod access;
 mod fleet;
+mod passwords;
 mod pool;
 mod profile;
 mod queue;
 mod rule;
+mod size;
 mod sqs;
 mod validate;
 mod values;
@@ -22,6 +24,7 @@ use serde::Deserialize;
 
 pub use access::{Address, CommandLine, Pem, SecretVariables, Variables};
 pub use fleet::*;
+pub use passwords::{HIDDEN, hide_passwords, holds_password, quoted};
 pub use pool::*;
 pub use profile::*;
 pub use queue::*;
@@ -30,6 +33,12 @@ pub use sqs::*;
 pub use values::*;
 
 pub const MAX_FILE_BYTES: usize = 16 << 20;
+pub const MAX_VALUE_BYTES: usize = 1 << 20;
+pub const MAX_LIST_ITEMS: usize = 20_000;
+pub const MAX_NESTING: usize = 32;
+pub const MAX_KEYS_PER_TABLE: usize = 400_000;
+pub const MAX_TABLES: usize = 500_000;
+pub const MAX_TOKENS: usize = 6_000_000;
 pub const MAX_POOLS: usize = 20_000;
 pub const MAX_QUEUES_PER_POOL: usize = 50;
 pub const MAX_WORKERS_PER_POOL: u32 = 10_000;
@@ -48,6 +57,13 @@ pub struct ConfigError {
 impl From<String> for ConfigError {
     fn from(problem: String) -> Self {
         Self { problems: vec![problem] }
+    }
+}
+
+impl ConfigError {
+    /// Every error leaves through here, so that no check has to remember what a value could hold.
+    fn without_passwords(self) -> Self {
+        Self { problems: self.problems.iter().map(|problem| passwords::hide_values(problem)).collect() }
     }
 }
 
@@ -104,13 +120,21 @@ impl TryFrom<String> for StateLocation {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        const FIX: &str = "give a file's path or \"dynamodb://TABLE\"";
+        // A table's name, or its ARN.
+        let is_table = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-:/".contains(c));
         match text.split_once("://") {
-            Some((scheme, table)) if scheme.eq_ignore_ascii_case("dynamodb") && !table.is_empty() => {
+            _ if holds_password(&text) => Err(format!("the place for state takes no password; {FIX}")),
+            Some((scheme, table))
+                if scheme.eq_ignore_ascii_case("dynamodb") && !table.is_empty() && is_table(table) =>
+            {
                 Ok(Self::DynamoDb { table: table.to_owned() })
             }
-            None if text.starts_with("~/") => Err(format!("no shell reads {text:?}; write the home folder's path out")),
+            None if text.starts_with("~/") => {
+                Err(format!("no shell reads {}; write the home folder's path out", quoted(&text)))
+            }
             None if !text.trim().is_empty() => Ok(Self::File(text.into())),
-            _ => Err(format!("{text:?} is no place for state; give a file's path or \"dynamodb://TABLE\"")),
+            _ => Err(format!("{} is no place for state; {FIX}", quoted(&text))),
         }
     }
 }
@@ -118,12 +142,19 @@ impl TryFrom<String> for StateLocation {
 impl Config {
     /// Reads and checks a TOML file's text.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        if text.len() > MAX_FILE_BYTES {
-            let limit = MAX_FILE_BYTES >> 20;
-            return Err(format!("the file is larger than {limit} MiB; split the pools between several files").into());
+        Self::parse_checked(text).map_err(ConfigError::without_passwords)
+    }
+
+    fn parse_checked(text: &str) -> Result<Self, ConfigError> {
+        size::check(text)?;
+        let describe = |error| wording::describe_in(text, error);
+        let config = toml::from_str::<Self>(text).map_err(describe)?.validated()?;
+        if passwords::may_be_in(text)
+            && let Some(problem) = passwords::misplaced(&text.parse().map_err(describe)?)
+        {
+            return Err(problem.into());
         }
-        let config: Self = toml::from_str(text).map_err(|error| wording::describe_in(text, error))?;
-        config.validated()
+        Ok(config)
     }
 
     /// Reads the text that a stack has stored, which a release with fewer checks may have let in.
@@ -140,7 +171,10 @@ impl Config {
 
     /// Checks settings that did not come from a file, such as stack parameters.
     pub fn from_table(table: toml::Table) -> Result<Self, ConfigError> {
-        table.try_into::<Self>().map_err(wording::describe)?.validated()
+        let misplaced = passwords::misplaced(&table);
+        let config = table.try_into::<Self>().map_err(|error| wording::describe(error).into());
+        let config = config.and_then(Self::validated).map_err(ConfigError::without_passwords)?;
+        misplaced.map_or(Ok(config), |problem| Err(problem.into()))
     }
 
     pub fn interval(&self) -> Duration {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::passwords::{HIDDEN, is_plain};
 use super::{MAX_REGEXP_BYTES, MAX_SPAN_DAYS};
 use crate::time::{Friendly, parse_duration};
 
@@ -76,6 +77,24 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+impl Secret {
+    /// For messages. A shell may have put the secret itself after the colon, so only what is plainly a name is shown.
+    pub fn shown(&self) -> String {
+        let full = self.to_string();
+        let (kind, name) = full.split_once(':').unwrap_or_default();
+        let is_name = match self {
+            Self::Env(_) => {
+                name.starts_with(|c: char| c.is_ascii_uppercase())
+                    && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+            }
+            Self::File(path) => name.contains('/') || path.extension().is_some_and(|extension| extension.len() <= 4),
+            Self::Ssm(_) | Self::SecretsManager(_) => name.contains('/') || name.starts_with("arn:"),
+        };
+        format!("{kind}:{}", if is_name && is_plain(name) { name } else { HIDDEN })
+    }
+}
+
+/// In full, as the file has it. Messages use [`Secret::shown`].
 impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -133,13 +152,14 @@ impl TryFrom<String> for Pattern {
         if text.len() > MAX_REGEXP_BYTES {
             return Err(format!("the regexp has {} bytes; shorten it to {MAX_REGEXP_BYTES}", text.len()));
         }
+        let shown = if is_plain(&text) { &text } else { HIDDEN };
         let bare = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')).unwrap_or(&text);
         let regex = RegexBuilder::new(bare).size_limit(4 << 20).build().map_err(|error| {
             let error = error.to_string();
-            format!("the regexp {text} cannot be used ({}); correct it", error.lines().last().unwrap_or_default())
+            format!("the regexp {shown} cannot be used ({}); correct it", error.lines().last().unwrap_or_default())
         })?;
         if regex.captures_len() < 2 {
-            return Err(format!("the regexp {text} has no capture group; put parentheses around the timestamp"));
+            return Err(format!("the regexp {shown} has no capture group; put parentheses around the timestamp"));
         }
         Ok(Self(regex))
     }
