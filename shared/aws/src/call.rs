@@ -4,23 +4,32 @@
 //! may follow nothing but refusals. So the HTTP client counts the requests that left and got no clear answer, and a
 //! failure is `Uncertain` exactly when there was one.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::fmt::Display;
 
+use aws_credential_types::provider::error::CredentialsError;
 use aws_smithy_runtime_api::client::http::{
     HttpClient, HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
 };
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use headcount_core::config::{HIDDEN, hide_passwords};
 use headcount_core::{Failure, FailureKind};
+use http_body_util::Limited;
 
 /// A service's own message is cut to this many characters.
 const MESSAGE_CHARS: usize = 400;
+/// Several times the largest page that any of our calls gets.
+const REPLY_BYTES: usize = 64 << 20;
+const ERROR_REPLY_BYTES: usize = 1 << 20;
 
 tokio::task_local! {
     static UNANSWERED: Cell<u32>;
+    /// The one that the request carried, which a refusal may repeat.
+    static SESSION_TOKEN: RefCell<Option<String>>;
 }
 
 /// `action` is the IAM action, as in `sqs:GetQueueUrl`, and `subject` is what it is called on. The request must come
@@ -35,13 +44,14 @@ where
 {
     // The SDK's futures run to many kilobytes, which every caller's future would carry.
     let request = Box::pin(request);
-    UNANSWERED.scope(Cell::new(0), async move {
+    let explained = async move {
         request.await.map_err(|error| {
             let (kind, what) = explain(action, &error);
             let kind = if UNANSWERED.with(Cell::get) > 0 { FailureKind::Uncertain } else { kind };
-            Failure::new(kind, format!("{action} on {subject} {what}"))
+            Failure::new(kind, format!("{action} on {} {what}", hide_passwords(&subject.to_string())))
         })
-    })
+    };
+    UNANSWERED.scope(Cell::new(0), SESSION_TOKEN.scope(RefCell::default(), explained))
 }
 
 fn explain<E>(action: &str, error: &SdkError<E, HttpResponse>) -> (FailureKind, String)
@@ -52,12 +62,12 @@ where
         return (FailureKind::Refused, unanswered(error));
     };
     let status = response.status().as_u16();
-    let code = error.code().unwrap_or_default();
-    let message: String =
-        error.message().unwrap_or_default().trim_end_matches('.').chars().take(MESSAGE_CHARS).collect();
-    let said = match (code, message.as_str()) {
+    let code = excerpt(error.code().unwrap_or_default());
+    // A refused signature goes on to quote the whole request.
+    let message = excerpt(error.message().unwrap_or_default().split("The Canonical String").next().unwrap_or_default());
+    let said = match (code.as_str(), message.as_str()) {
         ("", _) => format!("HTTP {status}"),
-        (_, "") => code.to_owned(),
+        (_, "") => code.clone(),
         _ => format!("{code}: {message}"),
     };
     let code_has = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
@@ -84,14 +94,16 @@ where
 fn unanswered<E: Error + 'static>(error: &SdkError<E, HttpResponse>) -> String {
     let causes = causes(error);
     let mentions = |word: &str| causes.iter().any(|cause| cause.to_lowercase().contains(word));
-    let root = causes.last().map_or("", String::as_str);
+    let root = excerpt(causes.last().map_or("", String::as_str));
     let on_the_wire = matches!(error, SdkError::DispatchFailure(failure) if failure.is_io() || failure.is_timeout());
-    if matches!(error, SdkError::TimeoutError(_)) {
+    if let Some(refusal) = failed_login(error) {
+        refusal
+    } else if matches!(error, SdkError::TimeoutError(_)) {
         "got no answer in time".to_owned()
     } else if on_the_wire {
         format!("could not reach AWS ({root}); check the network, and AWS_ENDPOINT_URL if it is set")
     } else if mentions("missing region") || mentions("signing region") || mentions("region must be set") {
-        "was not sent, as no AWS region is set; set AWS_REGION".to_owned()
+        "was not sent, as no AWS region is set; set AWS_REGION, or the profile's region".to_owned()
     } else if mentions("credential") || mentions("identity") || mentions("auth scheme") {
         "was not sent, as no AWS credentials could be loaded; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
          AWS_SECRET_ACCESS_KEY, or run with a role"
@@ -101,11 +113,43 @@ fn unanswered<E: Error + 'static>(error: &SdkError<E, HttpResponse>) -> String {
     }
 }
 
-fn causes(error: &(dyn Error + 'static)) -> Vec<String> {
-    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect()
+/// What a login that is set up, but does not work, says for itself.
+fn failed_login(error: &(dyn Error + 'static)) -> Option<String> {
+    let login: &CredentialsError = chain(error).find_map(|cause| cause.downcast_ref())?;
+    if matches!(login, CredentialsError::CredentialsNotLoaded(_)) {
+        return None;
+    }
+    let mut said: Vec<String> =
+        chain(login).filter(|cause| !cause.is::<CredentialsError>()).map(ToString::to_string).collect();
+    said.dedup();
+    let said = if said.is_empty() { login.to_string() } else { said.join(": ") };
+    let fix = if said.contains("cargo feature") {
+        "this program has no SSO or `aws login`, so give it a role, or a profile with credential_process"
+    } else if said.contains("external process") {
+        "run the profile's credential_process by hand (with mfa_serial, that is the AWS CLI), and mend it"
+    } else {
+        "sign in again with `aws sso login` or `aws login`, or correct the profile"
+    };
+    Some(format!("was not sent, as the AWS login failed ({}); {fix}", excerpt(&said)))
 }
 
-/// Makes `client` keep the count of unanswered requests for [`call`].
+/// Somebody else's words, fit for a log and for the state: one short line with no credentials.
+fn excerpt(text: &str) -> String {
+    let token = SESSION_TOKEN.try_with(|token| token.borrow().clone()).ok().flatten();
+    let text = token.map_or_else(|| text.to_owned(), |token| text.replace(&token, HIDDEN));
+    let line = hide_passwords(&text).split_whitespace().collect::<Vec<_>>().join(" ");
+    line.trim_end_matches('.').chars().take(MESSAGE_CHARS).collect()
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn causes(error: &(dyn Error + 'static)) -> Vec<String> {
+    chain(error).map(ToString::to_string).collect()
+}
+
+/// Makes `client` keep the count of unanswered requests for [`call`], and give up on a reply that is too large.
 pub(crate) fn witnessed(client: SharedHttpClient) -> SharedHttpClient {
     http_client_fn(move |settings, components| {
         SharedHttpConnector::new(Witness(client.http_connector(settings, components)))
@@ -119,6 +163,8 @@ impl HttpConnector for Witness {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let count =
             |change: i32| UNANSWERED.try_with(|count| count.set(count.get().saturating_add_signed(change))).ok();
+        let token = request.headers().get("x-amz-security-token").filter(|token| !token.is_empty());
+        SESSION_TOKEN.try_with(|sent| sent.replace(token.map(str::to_owned))).ok();
         let reply = self.0.call(request);
         HttpConnectorFuture::new(async move {
             count(1);
@@ -132,9 +178,15 @@ impl HttpConnector for Witness {
             if had_no_effect {
                 count(-1);
             }
-            reply
+            reply.map(limited)
         })
     }
+}
+
+fn limited(mut response: HttpResponse) -> HttpResponse {
+    let limit = if response.status().is_success() { REPLY_BYTES } else { ERROR_REPLY_BYTES };
+    *response.body_mut() = SdkBody::from_body_1_x(Limited::new(response.take_body(), limit));
+    response
 }
 
 /// Awaits a reading that a tick can do without, until `deadline`.

@@ -1,12 +1,15 @@
 //! One account and region, with a client for each service made on first use.
 
+#[cfg(feature = "logins")]
+mod login;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 use aws_smithy_runtime::client::defaults::default_http_client_plugin_v2;
 use aws_smithy_runtime_api::client::http::{HttpClient, SharedHttpClient, http_client_fn};
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponentsBuilder;
@@ -42,7 +45,21 @@ impl Aws {
 
     /// As [`Aws::load`], for an engine whose clock is not the system's.
     pub async fn load_with_clock(clock: Arc<dyn Clock>) -> Self {
-        Self::with_clock(aws_config::defaults(BehaviorVersion::latest()).http_client(http_client()).load().await, clock)
+        #[cfg(feature = "logins")]
+        let config = login::load(None, None).await;
+        #[cfg(not(feature = "logins"))]
+        let config = loader().load().await;
+        Self::with_clock(config, clock)
+    }
+
+    /// As [`Aws::load`], with a profile or a region that comes before the environment's, as the AWS CLI's flags do.
+    /// A profile that does not exist is `Missing`.
+    #[cfg(feature = "logins")]
+    pub async fn load_as(profile: Option<&str>, region: Option<&str>) -> Result<Self, headcount_core::Failure> {
+        if let Some(name) = profile {
+            login::check_exists(name).await?;
+        }
+        Ok(Self::new(login::load(profile, region).await))
     }
 
     /// Adds time limits, retries and one HTTP client for all services, where `config` has none of its own.
@@ -101,6 +118,10 @@ impl Aws {
     pub(crate) fn groups(&self) -> &crate::asg::Groups {
         &self.0.groups
     }
+}
+
+fn loader() -> ConfigLoader {
+    aws_config::defaults(BehaviorVersion::latest()).http_client(http_client())
 }
 
 /// The SDK's own client, proxy variables and all. Wrapped, it loads the system's certificates at the first call
