@@ -1,6 +1,7 @@
 //! Headcount as the world's scaler: the real `decide`, and its actions carried out.
 
 use std::mem;
+use std::sync::Arc;
 
 use headcount_core::config::Pool;
 use headcount_core::{Action, Memory, Observation, Plan, Reason, decide};
@@ -33,7 +34,19 @@ pub fn replay_watched(
     setup: &Setup,
     watch: &mut dyn FnMut(Decision),
 ) -> Result<Run, ReplayError> {
+    let pool = &with_open_node_groups(pool);
     World::new(trace, pool, setup)?.run(&mut Headcount { pool, memory: Memory::default(), reasons: Vec::new(), watch })
+}
+
+/// Simulated workers have no names, tags or types to be selected by, so each is in every group that is enabled.
+fn with_open_node_groups(pool: &Pool) -> Pool {
+    let mut pool = pool.clone();
+    let profiles = pool.lanes.iter_mut().filter_map(|lane| lane.profile.as_mut());
+    for group in profiles.filter_map(|profile| Arc::make_mut(profile).group.as_mut()) {
+        group.include = None;
+        group.exclude = None;
+    }
+    pool
 }
 
 struct Headcount<'a> {

@@ -1,6 +1,6 @@
 //! A trace reads the same however it was saved, or is refused with the line and the cause.
 
-use headcount_simulator::Trace;
+use headcount_simulator::{Layout, Trace};
 
 fn jobs(bytes: impl AsRef<[u8]>) -> Vec<(f64, f64)> {
     let trace = Trace::read(bytes.as_ref());
@@ -69,4 +69,78 @@ fn a_file_that_is_no_trace_is_refused_without_reading_it_all() {
 fn a_spreadsheets_day_numbers_are_not_taken_for_seconds() {
     assert!(Trace::read("timestamp,duration\n46391.5,1".as_bytes()).unwrap_err().problem.contains("day numbers"));
     assert_eq!(jobs("arrival_s,duration\n46391.5,1"), [(46391.5, 1.0)]);
+}
+
+#[test]
+fn durations_are_read_as_exports_write_them() {
+    for (column, cell, seconds) in [
+        ("Duration (µs)", "1500000", 1.5),
+        ("Duration [μs]", "1500000", 1.5),
+        ("DURATION (ΜS)", "1500000", 1.5),
+        ("durationNanos", "1500000000", 1.5),
+        ("Runtime in hours", "1.5", 5400.0),
+        ("duration", "0 days 00:01:30.500000", 90.5),
+        ("duration", "00:00:41.500", 41.5),
+        ("duration", "1 day 02:00:00", 93_600.0),
+        ("duration", "\"2 days, 0:00:01\"", 172_801.0),
+        ("duration", "3 days", 259_200.0),
+        ("duration", "+01 02:00:00.000000", 93_600.0),
+        ("duration", "1.02:00:00", 93_600.0),
+        ("duration", "@ 1 min 30.5 secs", 90.5),
+        ("duration", "0 years 0 mons 0 days 0 hours 1 mins 30.5 secs", 90.5),
+        ("duration", "P0DT0H1M30.5S", 90.5),
+        ("duration", "1m30.5s", 90.5),
+        ("duration", "1.250s", 1.25),
+    ] {
+        assert_eq!(jobs(format!("arrival_s,{column}\n0,{cell}")), [(0.0, seconds)], "{column}: {cell}");
+    }
+    assert_eq!(jobs("@timestamp,@duration\n2027-01-31 14:05:00.123,1500"), [(0.0, 1.5)]);
+}
+
+#[test]
+fn a_start_and_an_end_give_the_duration() {
+    let rows = "2027-01-31 10:00:00+00,2027-01-31 10:05:00+00,2027-01-31 10:06:30.5+00\n\
+                2027-01-31 10:01:00+00,2027-01-31 10:07:00+00,2027-01-31 10:07:02+00";
+    assert_eq!(jobs(format!("created_at,started_at,finished_at\n{rows}")), [(0.0, 90.5), (60.0, 2.0)]);
+    let trace = Trace::read(format!("other,Start Time,End Time\n{rows}").as_bytes()).unwrap();
+    assert_eq!((trace.jobs()[1].arrival_s, trace.jobs()[1].duration_s), (120.0, 2.0));
+    assert!(trace.notes()[0].contains("arrive at their \"Start Time\""));
+}
+
+#[test]
+fn a_stray_quote_loses_no_row() {
+    for rows in [
+        "a,1,2,\"open\nb,3,4,x\n",
+        "a,1,2,\"open\nb,3,4,\"x\"\n",
+        "a,1,2,\"open\r\nb,3,4,shut\"\r\n",
+        "\"open,1,2,x\n\"b\",3,4,x\n",
+    ] {
+        let error = Trace::read(format!("id,arrival_s,duration_s,note\nz,0,1,\n{rows}").as_bytes()).unwrap_err();
+        assert!(error.line == Some(3) && error.problem.contains("quote"), "{rows:?}: {error}");
+    }
+    assert_eq!(
+        jobs("id,arrival_s,duration_s,note\n\"two\nlines\",1,2,\"a, b, c\nd, e, f\"\nb,3,4,5\" nail"),
+        [(1.0, 2.0), (3.0, 4.0)]
+    );
+}
+
+#[test]
+fn what_a_header_leaves_open_is_asked_for() {
+    for (text, sayings) in [
+        ("Report\nid,when,took\n1,2,3", &["\"id\", \"when\", \"took\"", "--arrival-column", "--duration-column"][..]),
+        ("created_at;finished_at\n1;2", &["\"created_at\", \"finished_at\"", "--start-column"]),
+        ("arrival_s,Duration (分)\n1,2", &["no row names a duration"]),
+        ("arrival_s,@duration\n1,2", &["line 2", "\"@duration\"", "--duration-unit"]),
+        ("start,end\n1,2\n3,NULL", &["line 3", "column \"end\"", "unfinished", "--skip-unfinished"]),
+        ("start,end\n5,2", &["before the start"]),
+        ("arrival_s,duration\n1,1:30", &["\"1:30\" in column \"duration\" cannot be read"]),
+        ("arrival_s,duration\n1,-1 days +23:59:59", &["cannot be read"]),
+    ] {
+        let error = Trace::read(text.as_bytes()).unwrap_err().to_string();
+        assert!(sayings.iter().all(|saying| error.contains(saying)), "{text:?}: {error}");
+    }
+    let layout = Layout { duration: Some("elapsed_ms".to_owned()), ..Layout::default() };
+    let read = |text: &str| Trace::read_with(text.as_bytes(), &layout);
+    assert_eq!(read("arrival,duration,Elapsed (ms)\n0,9,1500").unwrap().jobs()[0].duration_s, 1.5);
+    assert!(read("arrival,duration\n0,9").unwrap_err().problem.contains("a column \"elapsed_ms\""));
 }

@@ -49,7 +49,7 @@ impl Plot<'_> {
         let (unit_s, unit) = units.into_iter().find(|(unit_s, _)| end_s >= 4.0 * unit_s).unwrap_or((1.0, "s"));
         let values = self.series.iter().flat_map(|series| series.values).copied();
         let top = values.chain(self.mark.map(|(_, level)| level)).fold(0.0, f64::max) * 1.08;
-        let (end, top) = (end_s / unit_s, if top > 0.0 { top } else { 1.0 });
+        let (end, top) = (end_s / unit_s, if top > 1e-9 { top } else { 1.0 });
         let decimals = (1.0 - (top / 0.6).log10().floor()).max(0.0) as usize;
 
         let mut svg = String::new();

@@ -5,6 +5,9 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 
+/// No time or duration takes more bytes to write.
+const LONGEST_CELL: usize = 100;
+
 /// The two habits in which a cell can be ambiguous.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Locale {
@@ -38,20 +41,24 @@ impl Locale {
         plain(&if fraction.is_empty() { groups.concat() } else { format!("{}.{fraction}", groups.concat()) })
     }
 
-    /// Seconds, from a number of `unit_s`, from `1:02:03`, or from `1h 30m`.
+    /// Seconds, from a number of `unit_s`, from `1:02:03` or `2 days 01:02:03`, or from `1h 30m` or `PT90S`.
     pub fn span(self, cell: &str, unit_s: f64) -> Option<f64> {
-        if let Some(number) = self.number(cell) {
+        if cell.len() > LONGEST_CELL {
+            return None;
+        } else if let Some(number) = self.number(cell) {
             return Some(number * unit_s);
         }
+        // As Postgres writes an interval in its verbose style, and as its Java driver does.
+        let cell = cell.trim_start_matches("@ ").trim_start_matches("0 years 0 mons ");
         match cell.split(':').collect::<Vec<_>>()[..] {
             [hours, minutes, seconds] => {
-                let [hours, minutes] = [hours, minutes].map(|part| part.parse::<u32>().ok().map(f64::from));
-                Some(hours? * 3600.0 + minutes? * 60.0 + self.number(seconds).filter(|seconds| *seconds >= 0.0)?)
+                let seconds: f64 = seconds.replace(',', ".").parse().ok().filter(|it| (0.0..1e9).contains(it))?;
+                Some(days_and_hours(hours)? + f64::from(minutes.parse::<u32>().ok()?) * 60.0 + seconds)
             }
             // In `1,500 ms` the comma is no decimal mark, though the duration parser would take it for one.
             [_] => {
                 let unit = cell.find(char::is_alphabetic)?;
-                let one = parse_duration(&format!("1{}", &cell[unit..])).ok();
+                let one = parse_duration(&format!("1{}", cell[unit..].replace('\u{3bc}', "u"))).ok();
                 match cell[unit..].contains(|c: char| c.is_ascii_digit()) {
                     true => parse_duration(cell).ok().map(|span| span.as_secs_f64()),
                     false => Some(self.number(cell[..unit].trim())? * one?.as_secs_f64()),
@@ -63,7 +70,11 @@ impl Locale {
 
     /// A date and time of day. With no offset it is UTC.
     pub fn time(self, cell: &str) -> Option<Timestamp> {
-        let cell = cell.replace(['\u{a0}', '\u{202f}'], " ");
+        if cell.len() > LONGEST_CELL {
+            return None;
+        }
+        // Kibana puts an @ between the date and the time.
+        let cell = cell.replace(['\u{a0}', '\u{202f}'], " ").replace(" @ ", " ");
         // A number that does not fit this locale must not pass as Unix time.
         if cell.parse::<f64>().is_ok() {
             return None;
@@ -89,4 +100,14 @@ impl Locale {
         let mut formats = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"].map(String::from).into_iter().chain(year_last);
         formats.find_map(|format| Date::strptime(format, text).ok().filter(|date| date.year() >= 1970))
     }
+}
+
+/// In seconds, what comes before a clock's first colon: `5`; pandas' and Postgres' `2 days 05`; Python's `2 days, 5`;
+/// SQL's `+2 05`; or .NET's `2.05`.
+fn days_and_hours(text: &str) -> Option<f64> {
+    let (days, hours) = text.rsplit_once([' ', '.']).unwrap_or(("0", text));
+    let days = days.trim_end_matches(',').trim_end_matches("days").trim_end_matches("day").trim_end();
+    // A larger number is a date, as in 20270131.
+    let days = days.parse::<u16>().ok().filter(|days| *days < 1000)?;
+    Some(f64::from(days) * 86_400.0 + f64::from(hours.parse::<u32>().ok()?) * 3600.0)
 }

@@ -1,17 +1,22 @@
 //! A trace: when each job arrived and how long it ran.
 
 mod cells;
+mod header;
 mod read;
 mod recording;
+mod rows;
 
 use std::io::{self, BufWriter, Write};
 
 use jiff::Timestamp;
 
+pub use header::{Layout, Unit};
+
 pub const MAX_JOBS: usize = 10_000_000;
 /// Both the span of arrivals and any one job.
 pub const MAX_DAYS: u32 = 400;
 pub const MAX_TRACE_BYTES: u64 = 1 << 30;
+pub const MAX_ROW_BYTES: usize = 1 << 20;
 const MAX_SECONDS: f64 = MAX_DAYS as f64 * 86_400.0;
 /// Where a trace in plain seconds begins: Monday 2024-01-01 00:00 UTC.
 const A_MONDAY: Timestamp = Timestamp::constant(1_704_067_200, 0);
@@ -31,6 +36,7 @@ pub struct Trace {
     queue_names: Vec<String>,
     /// For each job, a position in `queue_names`. Empty if the trace names no queues.
     queues: Vec<u16>,
+    notes: Vec<String>,
 }
 
 /// What is wrong with a trace, with the fix.
@@ -54,7 +60,7 @@ impl Trace {
             Some(job) => Err(format!("{job:?} is not between 0 and {MAX_DAYS} days").into()),
             None if jobs.is_empty() => Err("it has no jobs; add a row for each".to_owned().into()),
             None if jobs.len() > MAX_JOBS => Err(too_many_jobs().into()),
-            None => Ok(Self { jobs, start: A_MONDAY, queue_names: Vec::new(), queues: Vec::new() }),
+            None => Ok(Self { jobs, start: A_MONDAY, queue_names: Vec::new(), queues: Vec::new(), notes: Vec::new() }),
         }
     }
 
@@ -73,6 +79,11 @@ impl Trace {
 
     pub fn queue_names(&self) -> &[String] {
         &self.queue_names
+    }
+
+    /// What its reading assumed or left out.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub fn mean_duration_s(&self) -> f64 {

@@ -126,6 +126,10 @@ impl<'a> Fleet<'a> {
         machine.jobs.into_iter().map(|(job, _)| job).collect()
     }
 
+    pub fn is_gone(&self, instance: u32) -> bool {
+        self.positions[instance as usize].is_none()
+    }
+
     /// Stops the billing of those that are left.
     pub fn close(mut self, now: Nanos) -> Vec<Instance> {
         self.machines.iter().for_each(|machine| self.instances[machine.instance as usize].gone_s = seconds(now));

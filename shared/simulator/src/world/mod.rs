@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use headcount_core::config::{Pool, WorkerMode};
+use headcount_core::config::{Pool, WorkerMode, quoted};
 use headcount_core::tally::Tally;
 use headcount_core::{Action, Billing, Failure, Observation, QueueReading};
 use jiff::{SignedDuration, Timestamp};
@@ -44,7 +44,7 @@ impl Default for Setup {
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum ReplayError {
-    #[error("the trace names the queue {name:?}, but the pool's queues are {known}; change one to match")]
+    #[error("the trace names the queue {name}, but the pool's queues are {known}; change one to match")]
     UnknownQueue { name: String, known: String },
     #[error("the {0} is longer than a day; give a shorter one")]
     TooSlow(&'static str),
@@ -235,6 +235,8 @@ impl World<'_> {
         self.take_back_reading();
         for action in actions {
             match action {
+                // A plan may tell a worker's agent something after it has released that worker.
+                _ if action.worker().is_some_and(|worker| self.fleet.is_gone(fleet::instance(worker))) => {}
                 Action::Resize { to, .. } => self.fleet.reading.desired = to,
                 Action::Release { worker, shrink, .. } => {
                     self.fleet.reading.desired -= u32::from(shrink);
@@ -282,7 +284,7 @@ fn routes(trace: &Trace, pool: &Pool) -> Result<Vec<usize>, ReplayError> {
     let route = |name: &String| match names.iter().position(|known| known == name) {
         Some(queue) => Ok(queue),
         None if names.len() == 1 => Ok(0),
-        None => Err(ReplayError::UnknownQueue { name: name.clone(), known: names.join(", ") }),
+        None => Err(ReplayError::UnknownQueue { name: quoted(name), known: names.join(", ") }),
     };
     trace.queue_names().iter().map(route).collect()
 }
