@@ -38,6 +38,10 @@ impl ConfigFile {
     }
 
     pub fn read(&self) -> Result<Config> {
+        self.parse(&self.text()?)
+    }
+
+    pub fn text(&self) -> Result<String> {
         let (name, mut text) = (self.shown.display(), String::new());
         File::open(&self.path)
             .and_then(|file| DecodeReaderBytes::new(file).take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
@@ -48,7 +52,12 @@ impl ConfigFile {
                 };
                 Usage(format!("cannot read {name} ({error}); {fix}"))
             })?;
-        Config::parse(&text).map_err(|error| {
+        Ok(text)
+    }
+
+    fn parse(&self, text: &str) -> Result<Config> {
+        let name = self.shown.display();
+        Config::parse(text).map_err(|error| {
             let lines: Vec<String> = error.problems.iter().map(|problem| format!("{name}: {problem}")).collect();
             Usage(lines.join("\n")).into()
         })
@@ -56,7 +65,12 @@ impl ConfigFile {
 
     /// Refuses a file with no pools. On a reload that is more likely half saved than a wish to give up every fleet.
     pub fn read_pools(&self) -> Result<Config> {
-        let (config, name) = (self.read()?, self.shown.display());
+        self.parse_pools(&self.text()?)
+    }
+
+    /// As [`Self::read_pools`], for the file's text.
+    pub fn parse_pools(&self, text: &str) -> Result<Config> {
+        let (config, name) = (self.parse(text)?, self.shown.display());
         anyhow::ensure!(!config.pools.is_empty(), Usage(format!("{name} has no pools; add a [pools.NAME] table")));
         Ok(config)
     }

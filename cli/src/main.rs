@@ -1,5 +1,6 @@
 //! The `headcount` command: the daemon, and the tools for whoever operates it or a deployed stack.
 
+mod account;
 mod check;
 mod config_file;
 mod explain;
@@ -22,13 +23,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use console::style;
-use headcount_core::config::Config;
+use headcount_core::config::{Config, hide_passwords, holds_password};
 use headcount_engine::printable;
 
+use crate::account::Account;
 use crate::logging::LogLevel;
 
 /// Keeps the right number of workers on a job queue
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "headcount", version, after_help = "Exit codes: 0 done, 1 failed, 2 bad usage or configuration.")]
 struct Cli {
     #[command(subcommand)]
@@ -37,7 +39,7 @@ struct Cli {
     globals: Globals,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Globals {
     /// The configuration [default: headcount.toml]
@@ -56,6 +58,8 @@ struct Globals {
         ignore_case = true
     )]
     log: LogLevel,
+    #[command(flatten)]
+    account: Account,
 }
 
 impl Globals {
@@ -104,9 +108,11 @@ fn exit_code(succeeded: bool) -> ExitCode {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, globals } = Cli::parse();
-    logging::start(globals.log, globals.json, matches!(&command, Command::Run(run) if !run.once));
-    dispatch(command, &globals).unwrap_or_else(|error| {
+    let ended = parse_arguments().and_then(|Cli { command, globals }| {
+        logging::start(globals.log, globals.json, matches!(&command, Command::Run(run) if !run.once));
+        dispatch(command, &globals)
+    });
+    ended.unwrap_or_else(|error| {
         for line in format!("{error:#}").lines() {
             output::remark(format_args!("{} {}", style("error:").for_stderr().red().bold(), printable(line)));
         }
@@ -115,18 +121,39 @@ fn main() -> ExitCode {
     })
 }
 
+/// No flag takes a password, and a flag's value is repeated in messages and may be stored.
+fn parse_arguments() -> Result<Cli> {
+    let holds_one = |argument: &str| {
+        holds_password(argument) || argument.split_once('=').is_some_and(|(_, value)| holds_password(value))
+    };
+    if let Some(position) = std::env::args_os().skip(1).position(|argument| holds_one(&argument.to_string_lossy())) {
+        let number = position + 1;
+        return Err(
+            Usage(format!("argument {number} holds a password or a token, which no flag takes; remove it")).into()
+        );
+    }
+    Cli::try_parse().map_err(|error| {
+        // A value may also have come from a variable.
+        let said = error.to_string();
+        if !error.use_stderr() || !holds_password(&said) {
+            error.exit();
+        }
+        Usage(hide_passwords(said.lines().next().unwrap_or_default().trim_start_matches("error: "))).into()
+    })
+}
+
 fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
     match command {
-        Command::Init(args) => block_on(args.run(globals)),
-        Command::Check(args) => block_on(args.run(globals)),
-        Command::Run(args) => block_on(args.run(globals)),
-        Command::Status(args) => block_on(args.run(globals)),
-        Command::Explain(args) => block_on(args.run(globals)),
-        Command::Pause(args) => block_on(args.run(globals)),
-        Command::Resume(pools) => block_on(pools.resume(globals)),
+        Command::Init(args) => block_on(globals, args.run(globals)),
+        Command::Check(args) => block_on(globals, args.run(globals)),
+        Command::Run(args) => block_on(globals, args.run(globals)),
+        Command::Status(args) => block_on(globals, args.run(globals)),
+        Command::Explain(args) => block_on(globals, args.run(globals)),
+        Command::Pause(args) => block_on(globals, args.run(globals)),
+        Command::Resume(pools) => block_on(globals, pools.resume(globals)),
         Command::Schedule(args) => args.run(globals),
-        Command::Record(args) => block_on(args.run(globals)),
-        Command::Uninstall(args) => block_on(args.run(globals)),
+        Command::Record(args) => block_on(globals, args.run(globals)),
+        Command::Uninstall(args) => block_on(globals, args.run(globals)),
         Command::Simulate(args) => args.run(globals),
         Command::Schema => output::print(format_args!("{:#}\n", Config::schema())).map(|_| ExitCode::SUCCESS),
         Command::Completions { shell } => {
@@ -138,9 +165,12 @@ fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
 }
 
 /// One thread serves thousands of pools, as a tick is nearly all waiting, and it keeps the memory small.
-fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+fn block_on(globals: &Globals, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(command);
+    let result = runtime.block_on(async {
+        globals.account.load().await?;
+        command.await
+    });
     // A name lookup that has timed out must not hold up the exit.
     runtime.shutdown_background();
     result

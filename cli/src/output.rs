@@ -35,7 +35,15 @@ pub fn remark(text: impl Display) {
 /// A label and its lines, as in `  Workers   8 in service`. On a terminal, long lines wrap under themselves.
 pub fn field(label: impl Display, lines: impl IntoIterator<Item = impl Display>) -> String {
     let width = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| usize::from(columns));
-    let width = width.saturating_sub(LABEL_WIDTH + 3).max(20);
+    labelled(label, lines, width.saturating_sub(LABEL_WIDTH + 3).max(20))
+}
+
+/// As [`field`], for lines that are to be pasted, and so are never wrapped.
+pub fn commands(label: impl Display, lines: impl IntoIterator<Item = impl Display>) -> String {
+    labelled(label, lines, usize::MAX)
+}
+
+fn labelled(label: impl Display, lines: impl IntoIterator<Item = impl Display>, width: usize) -> String {
     let (label, mut text) = (label.to_string(), String::new());
     for line in lines {
         for part in wrap(&printable(&line.to_string()), width) {

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
-use headcount_aws::Aws;
 use headcount_aws::account::Stack;
 use headcount_core::FailureKind;
 use headcount_core::config::{Config, StateLocation};
@@ -34,7 +33,7 @@ impl Source {
     pub async fn load(&self, globals: &Globals) -> Result<Subject> {
         let Some(name) = &self.stack else { return Subject::of_file(globals) };
         ensure!(globals.config.is_none(), Usage("--stack and --config both name the pools; give one".into()));
-        let aws = Aws::load().await;
+        let aws = globals.account.aws().await;
         let stack = aws.stack(name).await.map_err(|failure| match failure.kind {
             FailureKind::Missing => anyhow::Error::new(Usage(failure.message)),
             _ => failure.into(),
@@ -58,7 +57,7 @@ impl Subject {
     pub fn of_file(globals: &Globals) -> Result<Self> {
         let file = ConfigFile::enter(globals)?;
         let (config, name) = (file.read_pools()?, file.name().display().to_string());
-        Ok(Self { config, stack: None, name, connector: Connector::new() })
+        Ok(Self { config, stack: None, name, connector: globals.account.connector() })
     }
 
     /// Narrows it to the named pools. No names means all.

@@ -86,12 +86,68 @@ fn a_comparison_and_a_sweep_hold_the_same_runs_as_single_commands() {
 #[test]
 fn a_pool_comes_from_the_configuration_and_flags_replace_its_settings() {
     let folder = folder();
-    let config =
-        "[pools.a]\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]\nmin = 3\nmax = 3";
+    let config = "[pools.a]\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]\nmin = 3\nmax = 3\nworkers = 'unknown'";
     std::fs::write(folder.path().join("pools.toml"), config).unwrap();
     let result = json(folder.path(), "trace.csv --config pools.toml");
     assert_eq!((&result["name"], &result["launches"]), (&"queue-size".into(), &3.into()));
     assert_eq!(json(folder.path(), "trace.csv --config pools.toml --min 9 --max 9")["launches"], 9);
+}
+
+#[test]
+fn flags_are_checked_with_the_rest_of_the_file_and_a_budget_binds() {
+    let folder = folder();
+    let config = "[pools.a]\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]\n\
+                  workers = 'agent'\nbudget = 'all'\nschedule = { periods = [{ start = '0:00', end = '0:00', min = 5 }] }\n\
+                  [budgets.all]\nmax = 2";
+    std::fs::write(folder.path().join("pools.toml"), config).unwrap();
+    assert_eq!(json(folder.path(), "trace.csv --config pools.toml")["launches"], 2);
+    let output = simulate(folder.path(), "trace.csv --config pools.toml --max 3");
+    assert!(
+        output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("min (5) exceeds max (3)")
+    );
+}
+
+#[test]
+fn the_manuals_pool_with_a_profile_can_be_compared() {
+    let folder = folder();
+    let manual = include_str!("../../docs/configuration.md");
+    let example = manual.split("```").find_map(|block| block.strip_prefix("toml\n")).unwrap();
+    std::fs::write(folder.path().join("pools.toml"), example).unwrap();
+    let result = json(folder.path(), "trace.csv --config pools.toml --pool reports --compare");
+    assert_eq!(result["compare"].as_array().unwrap().len(), 10);
+}
+
+#[test]
+fn the_default_rule_starts_ten_long_jobs_within_ten_minutes() {
+    let folder = folder();
+    std::fs::write(folder.path().join("long.csv"), format!("arrival_s,duration_s\n{}", "0,1800\n".repeat(10))).unwrap();
+    for workers in ["agent", "unknown", "self-protecting", "interruptible"] {
+        let config = "[pools.a]\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]";
+        std::fs::write(folder.path().join("pools.toml"), format!("{config}\nworkers = '{workers}'")).unwrap();
+        let longest_wait =
+            |more| json(folder.path(), &format!("long.csv --config pools.toml {more}"))["max_s"].as_f64();
+        assert!(longest_wait("").unwrap() <= 600.0, "{workers}");
+        assert!(longest_wait("--rule {kind='queue-size',max_wait='off'}").unwrap() > 3600.0, "{workers}");
+    }
+}
+
+#[test]
+fn it_says_which_workers_it_assumed() {
+    let folder = folder();
+    let text = |arguments| String::from_utf8(simulate(folder.path(), arguments).stdout).unwrap();
+    assert!(text("trace.csv").contains("assumed workers = \"agent\""));
+    assert!(!text("trace.csv --workers agent").contains("assumed"));
+    assert_eq!(json(folder.path(), "trace.csv")["workers"], "agent");
+}
+
+#[test]
+fn flags_name_a_traces_columns_and_its_unit() {
+    let folder = folder();
+    std::fs::write(folder.path().join("own.csv"), "in,took,began,done\n0,1500,10,14\n5,,20,\n").unwrap();
+    let work = |flags| json(folder.path(), &format!("own.csv --arrival-column in --skip-unfinished {flags}"));
+    assert_eq!(work("--duration-column took --duration-unit ms")["work_s"], 1.5);
+    let result = work("--start-column began --end-column done");
+    assert_eq!((&result["work_s"], &result["notes"][0]), (&4.0.into(), &"unfinished jobs left out: 1".into()));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The checks of one pool: its readings, what its back ends advise, and what neither can see alone.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -24,6 +25,7 @@ const PERIODS: u32 = 288;
 const CLOSE_TO_TIMEOUT: f64 = 0.75;
 /// Up to this many receives for each delete, jobs are not being delivered again.
 const FEW_REPEATS: f64 = 1.02;
+const CAUSES_SHOWN: usize = 10;
 
 pub async fn check_pools(subject: &Subject) -> Result<Vec<Section>> {
     let engine = subject.engine().await?;
@@ -46,6 +48,7 @@ async fn check(subject: &Subject, engine: &Engine, connected: &Connected) -> Sec
         section.add(other_owner(pool, fleet, &observation.owner));
         section.add(clashing_limits(pool, fleet));
         section.add(missing_agents(pool, fleet, now));
+        section.add(troubles(fleet));
     }
     section.add(agents_out_of_reach(pool, &subject.config.state));
     section.add(costly_target(pool, &state));
@@ -80,6 +83,9 @@ fn readings(pool: &Pool, observation: &Observation, section: &mut Section) {
             }
             Err(failure) => section.cannot_read(&queue, failure),
         }
+        if let Some(why) = reading.as_ref().ok().and_then(|reading| reading.may_be_busy.as_ref()) {
+            section.notes.push(format!("{queue} does not count as quiet, as a worker may be busy: {why}"));
+        }
     }
     let fleet = format!("fleet {}", pool.fleet.identity());
     match &observation.fleet {
@@ -90,11 +96,45 @@ fn readings(pool: &Pool, observation: &Observation, section: &mut Section) {
 
 fn other_owner(pool: &Pool, fleet: &FleetReading, us: &str) -> Option<Advice> {
     let owner = fleet.other_owner(us).filter(|_| !pool.dry_run)?;
-    let fix = match owner.split('/').nth(1) {
+    // A stack's id is `arn:...:stack/NAME/UUID`. Any other owner is a daemon.
+    let stack = owner.split_once(":stack/").and_then(|(_, rest)| rest.split('/').next());
+    let fix = match stack {
         Some(stack) => format!("to check that stack, give --stack {stack}; to take the fleet over, delete the stack"),
-        None => "stop it and run `headcount uninstall`, or remove the headcount:owner tag if it is gone".to_owned(),
+        None => format!(
+            "to check that daemon, use its configuration and its state; to take the fleet over, stop it and run \
+             `headcount uninstall` with those, or if they are gone remove {}",
+            owner_mark(&pool.fleet)
+        ),
     };
     Some(Advice::error(format!("the fleet is steered by {owner}, so it will be left alone"), fix))
+}
+
+fn owner_mark(fleet: &FleetConfig) -> &'static str {
+    match fleet {
+        FleetConfig::Asg(_) | FleetConfig::SpotFleet(_) | FleetConfig::Ecs(_) => "the fleet's headcount:owner tag",
+        FleetConfig::Kubernetes(_) => "the workload's annotation that names it",
+        _ => "the fleet's label that names it",
+    }
+}
+
+/// One warning for each cause, however many workers have it.
+fn troubles(fleet: &FleetReading) -> Vec<Advice> {
+    let mut by_cause = BTreeMap::<(&str, &str), Vec<&Worker>>::new();
+    for worker in fleet.workers.iter().filter(|worker| worker.is_live()) {
+        let of_agent = worker.agent.report.as_ref().and_then(|report| report.trouble.as_deref());
+        for (witness, cause) in [("fleet", worker.trouble.as_deref()), ("agent", of_agent)] {
+            if let Some(cause) = cause {
+                by_cause.entry((witness, cause)).or_default().push(worker);
+            }
+        }
+    }
+    let advise = |((witness, cause), workers): ((&str, &str), Vec<&Worker>)| {
+        Advice::warning(
+            format!("{} cannot take jobs, as the {witness} says: {cause}", Workers(workers.len() as u32)),
+            format!("mend that cause; the {witness} has more to say about worker {}", workers[0].id),
+        )
+    };
+    by_cause.into_iter().take(CAUSES_SHOWN).map(advise).collect()
 }
 
 fn clashing_limits(pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
@@ -125,7 +165,7 @@ fn missing_agents(pool: &Pool, fleet: &FleetReading, now: Timestamp) -> Option<A
         Advice::warning(
             format!("workers is \"agent\", but no agent has reported from {}", Workers(without)),
             format!(
-                "run headcount-agent on every worker, with pool {:?} and this state; or set workers = \"unknown\"",
+                "run headcount-agent on every worker, with pool {:?} and this state; or set workers to what is true of them",
                 pool.name
             ),
         )
@@ -184,5 +224,51 @@ async fn visibility(aws: &Aws, queue: &str, pool: &Pool, state: &PoolState, sect
             format!("{compared}, so running jobs are delivered again"),
             "raise the queue's VisibilityTimeout above the longest job, or run jobs with headcount-agent, which renews it",
         )]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use headcount_core::handshake::Report;
+    use headcount_core::{Owner, QueueReading};
+
+    use super::*;
+
+    fn pool() -> Pool {
+        headcount_simulator::pool(toml::Table::new()).unwrap()
+    }
+
+    #[test]
+    fn it_shows_why_a_worker_cannot_work_or_may_be_busy() {
+        let stuck = |id: &str| Worker { id: id.into(), trouble: Some("ImagePullBackOff".into()), ..Worker::default() };
+        let mut denied = Worker::default();
+        denied.agent.report =
+            Some(Report { trouble: Some("sqs:ReceiveMessage is denied".into()), ..Report::default() });
+        let workers = vec![stuck("a"), stuck("b"), denied, Worker::default()];
+        let fleet = FleetReading { workers, ..FleetReading::default() };
+        let queue = QueueReading { may_be_busy: Some("one is busy on reports".into()), ..QueueReading::default() };
+
+        let mut section = Section::new("pool");
+        section.add(troubles(&fleet));
+        readings(&pool(), &Observation::new(vec![Ok(queue)], Ok(fleet)), &mut section);
+        let said = serde_json::to_string(&section).unwrap();
+        for saying in [
+            "2 workers cannot take jobs, as the fleet says: ImagePullBackOff",
+            "1 worker cannot take jobs, as the agent says: sqs:ReceiveMessage is denied",
+            "a worker may be busy: one is busy on reports",
+        ] {
+            assert!(said.contains(saying), "{said}");
+        }
+    }
+
+    #[test]
+    fn another_daemon_is_not_taken_for_a_stack() {
+        let fix = |owner: &str| {
+            let fleet = FleetReading { owner: Owner::Named(owner.into()), ..FleetReading::default() };
+            other_owner(&pool(), &fleet, "daemon/ours").map(|advice| advice.fix)
+        };
+        assert_eq!(fix("daemon/ours"), None);
+        assert!(fix("daemon/theirs").unwrap().contains("headcount uninstall"));
+        assert!(fix("arn:aws:cloudformation:eu-west-1:1:stack/media/0a1b").unwrap().contains("--stack media;"));
     }
 }

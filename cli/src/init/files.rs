@@ -25,29 +25,64 @@ pub fn configuration(answers: &Answers) -> String {
     )
 }
 
-pub fn sam_config(answers: &Answers, region: Option<&str>) -> String {
-    let Answers { pool, stack, queue, group, wait, workers, min, max, slots } = answers;
-    let [min, max, slots] = [min, max, slots].map(u32::to_string);
-    let parameters = [
-        ("Queue", queue),
-        ("Group", group),
-        ("TargetWait", wait),
-        ("Workers", workers),
-        ("Min", &min),
-        ("Max", &max),
-        ("Slots", &slots),
-        ("PoolName", pool),
-    ];
-    let overrides = parameters.map(|(name, value)| format!("{name}=\"{}\"", value.replace('"', "\\\""))).join(" ");
-    let region = region.map_or(String::new(), |region| format!("region = {}\n", Value::from(region)));
+/// Where the stack is to be deployed.
+pub struct Target<'a> {
+    pub region: Option<&'a str>,
+    pub profile: Option<&'a str>,
+}
+
+impl Target<'_> {
+    fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        [("region", self.region), ("profile", self.profile)].into_iter().filter_map(|(key, value)| Some((key, value?)))
+    }
+}
+
+fn parameters(answers: &Answers) -> [(&'static str, String); 8] {
+    let Answers { pool, queue, group, wait, workers, min, max, slots, .. } = answers;
+    [
+        ("Queue", queue.clone()),
+        ("Group", group.clone()),
+        ("TargetWait", wait.clone()),
+        ("Workers", workers.clone()),
+        ("Min", min.to_string()),
+        ("Max", max.to_string()),
+        ("Slots", slots.to_string()),
+        ("PoolName", pool.clone()),
+    ]
+}
+
+/// SAM splits its parameters at spaces once more, after the shell or TOML has.
+fn quoted_for_sam(value: &str) -> String {
+    format!("\"{}\"", value.replace('"', "\\\""))
+}
+
+pub fn sam_config(answers: &Answers, target: &Target) -> String {
+    let overrides = parameters(answers).map(|(name, value)| format!("{name}={}", quoted_for_sam(&value))).join(" ");
+    let target: String = target.settings().map(|(key, value)| format!("{key} = {}\n", Value::from(value))).collect();
     format!(
         "version = 0.1\n\n\
          [default.deploy.parameters]\n\
-         stack_name = \"{stack}\"\n\
-         {region}\
+         stack_name = \"{}\"\n\
+         {target}\
          capabilities = \"CAPABILITY_IAM\"\n\
          resolve_s3 = true\n\
          parameter_overrides = {}\n",
+        answers.stack,
         Value::from(overrides)
+    )
+}
+
+/// A line for a shell that says the same as [`sam_config`], and so works without that file.
+pub fn deploy_command(answers: &Answers, target: &Target) -> String {
+    let parameter = |(name, value): (&str, String)| {
+        let is_one_word = !value.contains([' ', '"', '\'']);
+        format!("{name}={}", shell_words::quote(&if is_one_word { value } else { quoted_for_sam(&value) }))
+    };
+    let target: String =
+        target.settings().map(|(key, value)| format!(" --{key} {}", shell_words::quote(value))).collect();
+    format!(
+        "sam deploy --stack-name {}{target} --resolve-s3 --capabilities CAPABILITY_IAM --parameter-overrides {}",
+        answers.stack,
+        parameters(answers).map(parameter).join(" ")
     )
 }

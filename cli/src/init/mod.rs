@@ -9,14 +9,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use headcount_aws::Aws;
 use headcount_core::config::Config;
 use headcount_runtime::{Connector, MemoryStore};
 use serde::Serialize;
 
+use self::files::Target;
 use self::questions::{Answers, Asker};
 use crate::check::{Section, check_pools};
-use crate::output::{self, field};
+use crate::output::{self, commands, field};
 use crate::subject::Subject;
 use crate::{Globals, Usage};
 
@@ -24,7 +24,7 @@ use crate::{Globals, Usage};
 pub struct Args {
     #[command(flatten)]
     given: questions::Given,
-    /// Ask nothing; take the default for whatever no flag gives. So does a run without a terminal
+    /// Ask nothing; take the default for whatever no flag gives, but --workers has none. So does a run without a terminal
     #[arg(long, short)]
     yes: bool,
     /// Where to write the stack's parameters. The default is samconfig.toml beside the configuration
@@ -40,6 +40,7 @@ struct Written<'a> {
     config: &'a Path,
     sam_config: &'a Path,
     stack: &'a str,
+    deploy: String,
     checked: &'a [Section],
 }
 
@@ -54,7 +55,10 @@ impl Args {
             );
         }
         let interactive = !self.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-        let aws = Aws::load().await;
+        if !interactive {
+            self.given.require_workers()?;
+        }
+        let aws = globals.account.aws().await;
         let answers = Asker { aws: &aws, interactive }.ask(self.given).await?;
 
         let text = files::configuration(&answers);
@@ -63,20 +67,25 @@ impl Args {
         // The stack's table does not exist yet.
         let connector = Connector::new().with_aws(aws).with_store(Arc::new(MemoryStore::default()));
         let checked = check_pools(&Subject { config, stack: None, name: String::new(), connector }).await?;
-        for (path, text) in [(config_path, text), (&sam_path, files::sam_config(&answers, region.as_deref()))] {
+        let target = Target { region: region.as_deref(), profile: globals.account.profile.as_deref() };
+        for (path, text) in [(config_path, text), (&sam_path, files::sam_config(&answers, &target))] {
             std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
         }
-        let written = Written { config: config_path, sam_config: &sam_path, stack: &answers.stack, checked: &checked };
-        output::result(globals.json, &written, || written.text(&answers)).map(|()| ExitCode::SUCCESS)
+        let deploy = files::deploy_command(&answers, &target);
+        let written =
+            Written { config: config_path, sam_config: &sam_path, stack: &answers.stack, deploy, checked: &checked };
+        output::result(globals.json, &written, || written.text(&answers, globals)).map(|()| ExitCode::SUCCESS)
     }
 }
 
 impl Written<'_> {
-    fn text(&self, Answers { pool, stack, workers, .. }: &Answers) -> String {
+    fn text(&self, Answers { pool, stack, workers, .. }: &Answers, globals: &Globals) -> String {
         let (config, sam_config) = (self.config.display(), self.sam_config.display());
         let checked: String = self.checked.iter().map(Section::text).collect();
+        let account = globals.account.flags();
+        let file = format!("--config {}", shell_words::quote(&config.to_string()));
         // With agents there is nothing to try until the stack has made their table.
-        let dry_run = (workers != "agent").then_some("headcount run --once --dry-run");
+        let dry_run = (workers != "agent").then(|| format!("headcount run --once --dry-run {file}{account}"));
         let workers = match workers.as_str() {
             "agent" => {
                 Some(format!("run headcount-agent on each, with pool {pool} and the stack's table, {stack}-state"))
@@ -88,10 +97,17 @@ impl Written<'_> {
         };
         [
             format!("\n{checked}\nWrote {config} and {sam_config}. Next:\n"),
-            field("Replay", ["headcount record --out trace.csv && headcount simulate trace.csv --compare"]),
-            field("Try", dry_run),
-            field("Deploy", [format!("sam build && sam deploy, with {sam_config} beside Headcount's template.yaml")]),
-            field("Watch", [format!("headcount status --stack {stack}")]),
+            commands(
+                "Replay",
+                [
+                    format!("headcount record --out trace.csv {file}{account}"),
+                    format!("headcount simulate trace.csv --compare {file}"),
+                ],
+            ),
+            commands("Try", dry_run),
+            field("Deploy", ["in the folder of Headcount's template.yaml; a release archive needs no build:"]),
+            commands("", ["sam build", self.deploy.as_str()]),
+            commands("Watch", [format!("headcount status --stack {stack}{account}")]),
             field("Workers", workers),
         ]
         .concat()

@@ -4,23 +4,19 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use clap::builder::PossibleValue;
 use dialoguer::theme::ColorfulTheme;
 use dialoguer::{Input, Select};
 use headcount_aws::Aws;
 use headcount_aws::account::GroupFacts;
 use headcount_core::Workers;
-use headcount_core::config::{MAX_SLOTS, MAX_WORKERS_PER_POOL, sqs_queue_name};
+use headcount_core::config::{MAX_SLOTS, MAX_WORKERS_PER_POOL, WorkerMode, sqs_queue_name};
 use headcount_core::time::parse_duration;
 use headcount_engine::printable;
+use jiff::SignedDuration;
 
 use crate::Usage;
 
-const WORKERS: [(&str, &str); 4] = [
-    ("agent", "they run headcount-agent, so idle ones go at any time and busy ones never"),
-    ("unknown", "they tell nothing, so they go only while the queue is quiet"),
-    ("self-protecting", "each sets and drops its own scale-in protection"),
-    ("interruptible", "a job may be cut off and delivered again"),
-];
 const CHOICES_SHOWN: usize = 15;
 /// The stack's name begins the names of its roles and functions, which may be only so long.
 const STACK_NAME_CHARS: usize = 40;
@@ -36,8 +32,8 @@ pub struct Given {
     /// 95% of jobs start within this time [default: 2m]
     #[arg(long, value_name = "DURATION")]
     wait: Option<String>,
-    /// How the scaler knows that a worker has no job [default: unknown]
-    #[arg(long, value_parser = WORKERS.map(|(mode, _)| mode))]
+    /// What is true of your workers, which is how the scaler knows that one has no job. It has no default
+    #[arg(long, value_parser = WorkerMode::CHOICES.map(|(mode, meaning)| PossibleValue::new(mode).help(meaning)))]
     workers: Option<String>,
     /// The fewest workers [default: the group's MinSize]
     #[arg(long)]
@@ -51,6 +47,20 @@ pub struct Given {
     /// The pool's name [default: the queue's]
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
+}
+
+impl Given {
+    /// For a run that may ask nothing.
+    pub fn require_workers(&self) -> Result<(), Usage> {
+        if self.workers.is_some() {
+            return Ok(());
+        }
+        let choices = WorkerMode::CHOICES.map(|(mode, meaning)| format!("\n  --workers {mode} if {meaning}"));
+        Err(Usage(format!(
+            "--workers is not given, and a guess could end a running job; give one of:{}",
+            choices.concat()
+        )))
+    }
 }
 
 pub struct Answers {
@@ -77,13 +87,16 @@ impl Asker<'_> {
             parse_duration(wait)
                 .and_then(|wait| if wait.is_zero() { Err("give more than zero".into()) } else { Ok(()) })
         })?;
+        // SAM would cut it at a space.
+        let wait = format!("{:#}", SignedDuration::try_from(parse_duration(&wait).map_err(Usage)?)?).replace(' ', "");
         let workers = match given.workers {
             Some(mode) => mode,
-            // Claiming an agent that is not there would have healthy workers replaced as never having come up.
-            None if !self.interactive => "unknown".to_owned(),
             None => {
-                let modes = WORKERS.map(|(mode, meaning)| format!("{mode}: {meaning}"));
-                WORKERS[select("How will Headcount know which workers are busy?", &modes)?].0.to_owned()
+                let choices = WorkerMode::CHOICES.map(|(mode, meaning)| format!("{meaning} ({mode})"));
+                // No choice is made beforehand, so Enter alone takes none.
+                let chosen =
+                    select("A wrong answer can end running jobs. Which is true of your workers?", &choices, None)?;
+                WorkerMode::CHOICES[chosen].0.to_owned()
             }
         };
         let within = |least: u32, most: u32| {
@@ -127,9 +140,9 @@ impl Asker<'_> {
     }
 
     fn choose(&self, what: &str, flag: &str, names: &[String]) -> Result<usize> {
-        ensure!(!names.is_empty(), "there is no {what} in {}; create one, or set AWS_REGION", self.region());
+        ensure!(!names.is_empty(), "there is no {what} in {}; create one, or give --region", self.region());
         if self.interactive {
-            return select(&format!("Which {what}?"), names);
+            return select(&format!("Which {what}?"), names, Some(0));
         }
         let (some, more) = names.split_at(names.len().min(CHOICES_SHOWN));
         let more = if more.is_empty() { "" } else { ", ..." };
@@ -166,16 +179,12 @@ impl Asker<'_> {
     }
 }
 
-fn select(question: &str, choices: &[String]) -> Result<usize> {
+fn select(question: &str, choices: &[String], default: Option<usize>) -> Result<usize> {
     let theme = ColorfulTheme::default();
     // The prompt hides the cursor, and Ctrl-C would otherwise end the process before it is shown again.
     let _interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    let chosen = Select::with_theme(&theme)
-        .with_prompt(question)
-        .items(choices)
-        .default(0)
-        .max_length(CHOICES_SHOWN)
-        .interact_opt();
+    let menu = Select::with_theme(&theme).with_prompt(question).items(choices).max_length(CHOICES_SHOWN);
+    let chosen = default.into_iter().fold(menu, Select::default).interact_opt();
     console::Term::stderr().show_cursor()?;
     chosen.ok().flatten().ok_or_else(|| anyhow::anyhow!("cancelled; nothing was written"))
 }

@@ -70,7 +70,7 @@ impl Args {
             out.is_some() || !globals.json,
             Usage("--json prints a summary, so the trace needs a file; add --out".into())
         );
-        let (queues, aws) = (self.queues(globals).await?, Aws::load().await);
+        let (queues, aws) = self.queues(globals).await?;
 
         let to = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60)?;
         let minutes = (self.last.as_secs() / 60) as u32;
@@ -120,9 +120,10 @@ impl Args {
         output::result(globals.json, &recorded, || recorded.text() + &next).map(|()| ExitCode::SUCCESS)
     }
 
-    async fn queues(&self, globals: &Globals) -> Result<Vec<String>> {
+    /// Their addresses, and the account that they are in.
+    async fn queues(&self, globals: &Globals) -> Result<(Vec<String>, Aws)> {
         if let Some(queue) = &self.queue {
-            return Ok(vec![queue.clone()]);
+            return Ok((vec![queue.clone()], globals.account.aws().await));
         }
         let subject = self.source.load(globals).await?.chosen(self.pool.as_slice())?;
         let address = |source: &QueueSource| match source {
@@ -131,7 +132,9 @@ impl Args {
                 Err(Usage(format!("queue {:?} is not in SQS, so CloudWatch has no history of it", other.name())).into())
             }
         };
-        subject.config.pools.values().flat_map(|pool| &pool.queues).map(|queue| address(&queue.source)).collect()
+        let queues = subject.config.pools.values().flat_map(|pool| &pool.queues);
+        let addresses = queues.map(|queue| address(&queue.source)).collect::<Result<_>>()?;
+        Ok((addresses, subject.connector.aws().await.clone()))
     }
 
     /// The jobs of every queue, from the minute with index `first`.

@@ -2,6 +2,7 @@
 
 mod files;
 mod pool;
+mod trace;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,16 +12,18 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use headcount_core::Billing;
-use headcount_core::config::Rule;
+use headcount_core::config::{Pool, Rule, WorkerMode};
 use headcount_core::time::parse_duration;
 use headcount_simulator::study::{Alternative, Findings, Row, Study, amount, percent, span};
 use headcount_simulator::{Decision, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::{Globals, Usage, output, when};
 use files::Files;
 use pool::PoolArgs;
+use trace::TraceArgs;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(120);
 
@@ -38,6 +41,8 @@ pub struct Args {
     /// What a worker costs an hour [default: the pool's hourly_price]
     #[arg(long, value_name = "AMOUNT")]
     price: Option<f64>,
+    #[command(flatten)]
+    columns: TraceArgs,
     #[command(flatten)]
     pool: PoolArgs,
     #[command(flatten)]
@@ -64,6 +69,16 @@ struct WorldArgs {
     /// When the trace begins, for profiles and schedules [default: its first timestamp, or a Monday at 00:00 UTC]
     #[arg(long, value_name = "TIME", value_parser = when::parse)]
     start: Option<Timestamp>,
+}
+
+/// What `--json` prints.
+#[derive(Serialize)]
+struct Outcome<'a> {
+    #[serde(flatten)]
+    findings: &'a Findings,
+    workers: WorkerMode,
+    /// What was assumed or left out.
+    notes: &'a [String],
 }
 
 impl Args {
@@ -95,7 +110,9 @@ impl Args {
         files::write(&self.files.report, |mut file| {
             file.write_all(report::page(&title, &study, &run, &findings).as_bytes())
         })?;
-        output::result(globals.json, &findings, || describe(&title, &study, &findings))?;
+        let notes = self.notes(globals, &pool, &trace);
+        let outcome = Outcome { findings: &findings, workers: pool.workers, notes: &notes };
+        output::result(globals.json, &outcome, || describe(&title, &study, &findings, &notes))?;
         if self.trace.is_none() && !globals.json {
             output::remark(
                 "\nReplay your own jobs with `headcount simulate TRACE.csv`. Try --compare, --sweep and --report FILE.html.",
@@ -104,14 +121,34 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
+    fn notes(&self, globals: &Globals, pool: &Pool, trace: &Trace) -> Vec<String> {
+        let mut notes = trace.notes().to_vec();
+        if self.pool.assumes_workers(globals) {
+            notes.push(
+                "assumed workers = \"agent\", which run under headcount-agent; give --workers if yours do not"
+                    .to_owned(),
+            );
+        }
+        if pool.lanes.iter().filter_map(|lane| lane.profile.as_ref()).any(|profile| profile.node_group.is_some()) {
+            notes.push("assumed that every worker is in each node group that is enabled".to_owned());
+        }
+        notes
+    }
+
     fn read_trace(&self) -> Result<(String, Trace)> {
+        let layout = self.columns.layout();
         let (title, trace) = match &self.trace {
             None => ("Built-in workload".to_owned(), Ok(workload::sample())),
-            Some(path) if path.as_os_str() == "-" => ("Standard input".to_owned(), Trace::read(io::stdin().lock())),
+            Some(path) if path.as_os_str() == "-" => {
+                ("Standard input".to_owned(), Trace::read_with(io::stdin().lock(), &layout))
+            }
             Some(path) => {
                 let file =
                     File::open(path).map_err(|error| Usage(format!("cannot read {} ({error})", path.display())))?;
-                (path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(), Trace::read(file))
+                (
+                    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
+                    Trace::read_with(file, &layout),
+                )
             }
         };
         let trace = trace.map_err(|error| Usage(format!("{title}: {error}")))?;
@@ -178,7 +215,7 @@ impl Progress {
     }
 }
 
-fn describe(title: &str, study: &Study, findings: &Findings) -> String {
+fn describe(title: &str, study: &Study, findings: &Findings, notes: &[String]) -> String {
     let Row { score, target_wait_s, on_target, cost, idle_cost, .. } = &findings.own;
     let [p50, p95, p99, max, target] = [score.p50_s, score.p95_s, score.p99_s, score.max_s, *target_wait_s].map(span);
     let (hours, launches) = (amount(score.paid_s / 3600.0, 1), amount(score.launches as f64, 0));
@@ -186,6 +223,7 @@ fn describe(title: &str, study: &Study, findings: &Findings) -> String {
     let mut text = [
         output::field("Trace", [format!("{title}: {}", study.describe_trace())]),
         output::field("Pool", [study.describe_pool()]),
+        output::field("Note", notes),
         output::field(
             "Target",
             [format!("{}: {} of jobs started within {target}", findings.own.verdict(), percent(*on_target))],

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use headcount_core::config::{Pool, Rule, Span};
+use anyhow::{Context, Result};
+use headcount_core::config::{Config, Pool, Rule, Span};
 use headcount_core::time::parse_duration;
 use toml::{Table, Value};
 
@@ -22,7 +22,7 @@ pub struct PoolArgs {
     /// The wait-target rule's first guess of the mean job time
     #[arg(long, value_name = "TIME", value_parser = parse_mean)]
     job_time: Option<Duration>,
-    /// A rule's kind, or all of it as in the file: '{ kind = "add-remove", length = 10 }' [default: wait-target]
+    /// A rule's kind, or all of it as in the file: '{ kind = "queue-size", max_wait = "2m" }' [default: wait-target]
     #[arg(long, value_parser = parse_rule)]
     rule: Option<Table>,
     /// The fewest workers [default: 0]
@@ -60,39 +60,42 @@ fn parse_rule(text: &str) -> Result<Table, String> {
 
 impl PoolArgs {
     pub fn build(&self, globals: &Globals, boot: Option<Duration>, price: Option<f64>) -> Result<Pool> {
-        let configured = self.configured(globals)?;
-        let mut settings = Table::new();
-        let mut set = |key: &str, value: Option<Value>| settings.extend(value.map(|value| (key.to_owned(), value)));
-        let file = configured.as_ref();
-        set("min", self.min.or(file.map(|pool| pool.min)).map(Value::from));
-        set("max", self.max.or(file.map(|pool| pool.max)).map(Value::from));
-        set("slots", self.slots.or(file.map(|pool| pool.slots)).map(Value::from));
-        set("hourly_price", price.or(file.and_then(|pool| pool.hourly_price)).map(Value::from));
-        set(
-            "workers",
-            self.workers.clone().map(Value::from).or(file.and_then(|pool| Value::try_from(pool.workers).ok())),
-        );
-        set(
-            "release",
-            self.release.clone().map(Value::from).or(file.and_then(|pool| Value::try_from(pool.release?).ok())),
-        );
-        set("rule", Some(self.rule.clone().unwrap_or(toml::toml! { kind = "wait-target" }).into()));
-        let flagged = checked(settings)?;
-
-        let mut pool = match configured {
-            Some(file) => {
-                let Pool { min, max, slots, hourly_price, workers, release, rule, .. } = flagged;
-                let rule = if self.rule.is_some() { rule } else { file.rule };
-                Pool { min, max, slots, hourly_price, workers, release, rule, ..file }
-            }
+        let mut settings = self.settings(price);
+        let mut pool = if self.uses_file(globals) {
+            self.configured(globals, settings)?
+        } else {
+            settings.entry("rule").or_insert_with(|| toml::toml! { kind = "wait-target" }.into());
+            let mut pool = headcount_simulator::pool(settings).map_err(usage)?;
             // Whoever set this pool up would have allowed for its boot time.
-            None => {
-                let boot_time = boot.map_or(flagged.boot_time, Span);
-                Pool { boot_time, boot_deadline: Span(flagged.boot_deadline.0.max(2 * boot_time.0)), ..flagged }
-            }
+            pool.boot_time = boot.map_or(pool.boot_time, Span);
+            pool.boot_deadline = Span(pool.boot_deadline.0.max(pool.boot_time.0.saturating_mul(2)));
+            pool
         };
         self.aim(&mut pool.rule)?;
         Ok(pool)
+    }
+
+    /// Whether nobody has said what the workers are.
+    pub fn assumes_workers(&self, globals: &Globals) -> bool {
+        self.workers.is_none() && !self.uses_file(globals)
+    }
+
+    fn uses_file(&self, globals: &Globals) -> bool {
+        globals.config.is_some() || self.pool.is_some()
+    }
+
+    /// Those that flags give, as a file would have them.
+    fn settings(&self, price: Option<f64>) -> Table {
+        let flags = [
+            ("min", self.min.map(Value::from)),
+            ("max", self.max.map(Value::from)),
+            ("slots", self.slots.map(Value::from)),
+            ("hourly_price", price.map(Value::from)),
+            ("workers", self.workers.clone().map(Value::from)),
+            ("release", self.release.clone().map(Value::from)),
+            ("rule", self.rule.clone().map(Value::from)),
+        ];
+        flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 
     fn aim(&self, rule: &mut Rule) -> Result<()> {
@@ -104,29 +107,48 @@ impl PoolArgs {
         Ok(())
     }
 
-    fn configured(&self, globals: &Globals) -> Result<Option<Pool>> {
-        if globals.config.is_none() && self.pool.is_none() {
-            return Ok(None);
-        }
+    /// The file's pool with `settings` in place of its own, checked as if they had been written there.
+    fn configured(&self, globals: &Globals, settings: Table) -> Result<Pool> {
         let file = ConfigFile::named(globals)?;
-        let mut pools = file.read_pools()?.pools;
-        let names = pools.keys().take(20).cloned().collect::<Vec<_>>().join(", ");
-        let choose = |problem: &str| Usage(format!("{} {problem}; give --pool one of {names}", file.name().display()));
-        ensure!(self.pool.is_some() || pools.len() == 1, choose("has several pools"));
-        match &self.pool {
-            Some(name) => Ok(Some(pools.remove(name).ok_or_else(|| choose(&format!("has no pool {name:?}")))?)),
-            None => Ok(pools.into_values().next()),
+        let text = file.text()?;
+        let name = self.choose(&file, &file.parse_pools(&text)?)?;
+
+        let mut table: Table = text.parse()?;
+        let pools = table.get_mut("pools").and_then(Value::as_table_mut).context("the file has no pools")?;
+        pools.retain(|key, _| key == name);
+        pools.get_mut(&name).and_then(Value::as_table_mut).context("the pool is no table")?.extend(settings);
+        let Config { mut pools, budgets, .. } = Config::from_table(table).map_err(usage)?;
+        let mut pool = pools.remove(&name).context("the pool is gone")?;
+        if let Some(budget) = pool.budget.as_ref().and_then(|name| budgets.get(name)) {
+            keep_within(&mut pool, budget.max);
         }
+        Ok(pool)
+    }
+
+    fn choose(&self, file: &ConfigFile, Config { pools, .. }: &Config) -> Result<String, Usage> {
+        let names: Vec<String> = pools.keys().take(20).cloned().collect();
+        let problem = match (&self.pool, &names[..]) {
+            (Some(name), _) if pools.contains_key(name) => return Ok(name.clone()),
+            (None, [only]) => return Ok(only.clone()),
+            (Some(name), _) => format!("has no pool {name:?}"),
+            (None, _) => "has several pools".to_owned(),
+        };
+        Err(Usage(format!("{} {problem}; give --pool one of {}", file.name().display(), names.join(", "))))
+    }
+}
+
+/// A pool that has its budget to itself has that as another max.
+fn keep_within(pool: &mut Pool, budget: u32) {
+    pool.max = pool.max.min(budget);
+    for period in pool.schedule.iter_mut().flat_map(|schedule| &mut schedule.periods) {
+        period.min = period.min.map(|min| min.min(budget));
+        period.max = period.max.map(|max| max.min(budget));
     }
 }
 
 /// Refuses a wait target that a configuration could not have.
 pub fn check_wait(wait: Duration) -> Result<()> {
     Ok(headcount_simulator::wait_target_pool(wait, None).map(drop).map_err(usage)?)
-}
-
-fn checked(settings: Table) -> Result<Pool> {
-    Ok(headcount_simulator::pool(settings).map_err(usage)?)
 }
 
 fn usage(error: headcount_core::config::ConfigError) -> Usage {

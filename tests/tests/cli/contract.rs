@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::Result;
+use headcount_core::config::WorkerMode;
 use headcount_testbed::Process;
 
 use crate::site::{Ended, Site, pool, says};
@@ -61,12 +62,34 @@ fn a_bad_configuration_exits_2_and_changes_nothing() -> Result<()> {
 }
 
 #[test]
+fn no_command_guesses_what_the_workers_are() -> Result<()> {
+    let site = Site::new(&pool("jobs", "").replace("workers = 'unknown'", ""))?;
+    site.set("jobs", 50, 0)?;
+    let before = site.files()?;
+    let choices = WorkerMode::CHOICES.map(|(_, meaning)| meaning);
+    let commands =
+        "run,run --once,check,check --offline,status,explain,pause,resume,schedule,record,uninstall,simulate";
+    for command in commands.split(',') {
+        site.run(&format!("{command} --config headcount.toml"))?.expect(2, &choices);
+    }
+    site.run("init --yes --queue jobs --group jobs --config new.toml")?.expect(2, &choices);
+    site.run("init --config new.toml")?.expect(2, &choices);
+    assert_eq!(site.files()?, before);
+
+    let schema = site.json("schema")?;
+    let pool = &schema["$defs"]["Pool"];
+    assert!(pool["required"].as_array().unwrap().contains(&"workers".into()), "{}", pool["required"]);
+    assert_eq!(pool["properties"]["workers"].get("default"), None);
+    Ok(())
+}
+
+#[test]
 fn bad_usage_exits_2_and_names_the_fix() -> Result<()> {
     let site = Site::new(&(pool("a", "max = 5") + &pool("b", "")))?;
     site.write("empty.toml", "")?;
     site.write(
         "custom.toml",
-        "[pools.a]\nqueues = [{ kind = 'custom', name = 'q' }]\nfleet = { kind = 'custom', name = 'f' }",
+        "[pools.a]\nqueues = [{ kind = 'custom', name = 'q' }]\nfleet = { kind = 'custom', name = 'f' }\nworkers = 'unknown'",
     )?;
     for (line, saying) in [
         ("status c", "has no pool \"c\"; name one of: a, b"),

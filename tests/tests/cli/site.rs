@@ -27,15 +27,21 @@ pub fn pool(name: &str, more: &str) -> String {
         "[pools.{name}]\n\
          queues = [{{ kind = 'command', name = '{name}', command = ['cat', '{name}.queue'] }}]\n\
          fleet = {{ kind = 'command', get = ['cat', '{name}.size'], set = ['sh', '-c', '{set}', 'set'] }}\n\
-         min = 0\n{more}\n"
+         min = 0\n{}\n",
+        with_workers(more)
     )
 }
 
 /// A pool of an SQS queue and a group, both of its name.
 pub fn aws_pool(name: &str, more: &str) -> String {
     format!(
-        "[pools.{name}]\nqueues = [{{ kind = 'sqs', url = '{name}' }}]\nfleet = {{ kind = 'asg', name = '{name}' }}\n{more}\n"
+        "[pools.{name}]\nqueues = [{{ kind = 'sqs', url = '{name}' }}]\nfleet = {{ kind = 'asg', name = '{name}' }}\n{}\n",
+        with_workers(more)
     )
+}
+
+fn with_workers(settings: &str) -> String {
+    if settings.contains("workers =") { settings.to_owned() } else { format!("workers = 'unknown'\n{settings}") }
 }
 
 impl Site {
