@@ -8,7 +8,7 @@ use futures::future::{join_all, join3};
 use headcount_aws::Aws;
 use headcount_core::config::{FleetConfig, Pool, QueueSource, Rule, StateLocation, sqs_queue_name};
 use headcount_core::time::{Friendly, since};
-use headcount_core::{FleetReading, Observation, Worker, WorkerState, Workers};
+use headcount_core::{FleetReading, Memory, Observation, Worker, WorkerState, Workers};
 use headcount_engine::{Advice, Connected, Engine, Peek, PoolState};
 use jiff::Timestamp;
 
@@ -48,6 +48,7 @@ async fn check(subject: &Subject, engine: &Engine, connected: &Connected) -> Sec
         section.add(other_owner(pool, fleet, &observation.owner));
         section.add(clashing_limits(pool, fleet));
         section.add(missing_agents(pool, fleet, now));
+        section.add(silent_agents(fleet, &state.memory, now));
         section.add(troubles(fleet));
     }
     section.add(agents_out_of_reach(pool, &subject.config.state));
@@ -112,8 +113,10 @@ fn other_owner(pool: &Pool, fleet: &FleetReading, us: &str) -> Option<Advice> {
 fn owner_mark(fleet: &FleetConfig) -> &'static str {
     match fleet {
         FleetConfig::Asg(_) | FleetConfig::SpotFleet(_) | FleetConfig::Ecs(_) => "the fleet's headcount:owner tag",
-        FleetConfig::Kubernetes(_) => "the workload's annotation that names it",
-        _ => "the fleet's label that names it",
+        FleetConfig::Kubernetes(_) => "the workload's headcount/owner annotation",
+        FleetConfig::Swarm(_) => "the service's headcount.owner label",
+        FleetConfig::Docker(_) => "the containers that have its headcount.owner label",
+        _ => "its mark from the fleet",
     }
 }
 
@@ -170,6 +173,15 @@ fn missing_agents(pool: &Pool, fleet: &FleetReading, now: Timestamp) -> Option<A
             ),
         )
     })
+}
+
+fn silent_agents(fleet: &FleetReading, memory: &Memory, now: Timestamp) -> Option<Advice> {
+    let silent: Vec<&Worker> = fleet.workers.iter().filter(|it| it.is_live() && memory.is_silent(it, now)).collect();
+    let first = &silent.first()?.id;
+    Some(Advice::warning(
+        format!("the agent has gone silent on {}, so whether it is busy is unknown", Workers(silent.len() as u32)),
+        format!("see headcount-agent's log on worker {first}, and that it can reach the state"),
+    ))
 }
 
 fn agents_out_of_reach(pool: &Pool, state: &StateLocation) -> Option<Advice> {

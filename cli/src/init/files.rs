@@ -66,13 +66,15 @@ pub fn sam_config(answers: &Answers, target: &Target) -> String {
          {target}\
          capabilities = \"CAPABILITY_IAM\"\n\
          resolve_s3 = true\n\
+         on_failure = \"DELETE\"\n\
          parameter_overrides = {}\n",
         answers.stack,
         Value::from(overrides)
     )
 }
 
-/// A line for a shell that says the same as [`sam_config`], and so works without that file.
+/// A line for a shell that says the same as [`sam_config`], and so works without that file. Both delete a stack whose
+/// first deploy was refused, as it would stand in the way of the next.
 pub fn deploy_command(answers: &Answers, target: &Target) -> String {
     let parameter = |(name, value): (&str, String)| {
         let is_one_word = !value.contains([' ', '"', '\'']);
@@ -81,7 +83,8 @@ pub fn deploy_command(answers: &Answers, target: &Target) -> String {
     let target: String =
         target.settings().map(|(key, value)| format!(" --{key} {}", shell_words::quote(value))).collect();
     format!(
-        "sam deploy --stack-name {}{target} --resolve-s3 --capabilities CAPABILITY_IAM --parameter-overrides {}",
+        "sam deploy --stack-name {}{target} --resolve-s3 --capabilities CAPABILITY_IAM --on-failure DELETE \
+         --parameter-overrides {}",
         answers.stack,
         parameters(answers).map(parameter).join(" ")
     )
