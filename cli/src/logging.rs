@@ -5,6 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 use console::style;
 use headcount_engine::printable;
+use headcount_stderr::Stderr;
 use jiff::Timestamp;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -31,9 +32,14 @@ pub fn start(level: LogLevel, json: bool, decisions: bool) {
     if !decisions {
         ours = ours.with_target("headcount::decision", LevelFilter::OFF);
     }
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| Stderr).log_internal_errors(false);
     let layer = if json { layer.json().flatten_event(true).boxed() } else { layer.event_format(Line).boxed() };
     tracing_subscriber::registry().with(ours).with(layer).init();
+}
+
+/// For a command that steers: from now on a log that nobody reads holds nothing up.
+pub fn detach() -> std::io::Result<()> {
+    headcount_stderr::detach(|lines| tracing::warn!("{lines} lines were dropped, as standard error was not read"))
 }
 
 /// One line for a person. A decision's sentence already holds what its fields do.

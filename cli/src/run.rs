@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config_file::ConfigFile;
-use crate::{Globals, exit_code, output};
+use crate::{Globals, exit_code, logging, output};
 
 const DEFAULT_PORT: u16 = 9464;
 
@@ -46,6 +46,13 @@ impl<'a> From<&'a PoolReport> for Tick<'a> {
 
 impl Args {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
+        logging::detach()?;
+        let result = self.steer(globals).await;
+        // Where the log is stuck, printing an error would be too.
+        if headcount_stderr::flush() { result } else { result.or(Ok(ExitCode::FAILURE)) }
+    }
+
+    async fn steer(&self, globals: &Globals) -> Result<ExitCode> {
         let file = ConfigFile::enter(globals)?;
         let connector = if self.dry_run { Connector::new().dry_run() } else { Connector::new() };
         if !self.once {
