@@ -55,6 +55,17 @@ impl Connector {
         Self { dry_run: true, ..self }
     }
 
+    /// Keeps to one state file through every reload.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn for_daemon(self, state: &StateLocation) -> Self {
+        match state {
+            StateLocation::File(path) if self.store.is_none() && !self.dry_run => {
+                self.with_store(Arc::new(headcount_engine::store::FileStore::for_daemon(path)))
+            }
+            _ => self,
+        }
+    }
+
     pub fn is_dry_run(&self) -> bool {
         self.dry_run
     }

@@ -103,7 +103,7 @@ impl Stub {
             format!(
                 "[pools.p{index}]\n\
                  queues = [{{ kind = 'rabbitmq', url = '{broker}', name = 'p{index}', password = 'env:PASSWORD' }}]\n\
-                 fleet = {{ kind = 'marathon', url = '{}', app = 'p{index}' }}\nmin = 0\n",
+                 fleet = {{ kind = 'marathon', url = '{}', app = 'p{index}' }}\nmin = 0\nworkers = 'unknown'\n",
                 self.url
             )
         };
@@ -233,7 +233,8 @@ async fn memory_on_aws() -> Result<()> {
         account.create_queue(&name, &[]).await?;
         account.create_group(&name, 1, 20).await?;
         config += &format!(
-            "[pools.{name}]\nqueues = [{{ kind = 'sqs', url = '{name}' }}]\nfleet = {{ kind = 'asg', name = '{name}' }}\n"
+            "[pools.{name}]\nqueues = [{{ kind = 'sqs', url = '{name}' }}]\nfleet = {{ kind = 'asg', name = '{name}' }}\n\
+             workers = 'unknown'\n"
         );
     }
     let daemon = Daemon::start(shared_moto(), &config)?;
@@ -309,7 +310,11 @@ async fn commands(stub: &Stub) -> Result<()> {
             time(&mut headcount(&folders[0], shared_moto(), &format!("record --queue {queue} --job-time 5s"))?)?;
         println!("{:<28}{}", format!("record, {jobs} jobs"), cell(record));
     }
-    let init = time(&mut headcount(&folders[0], shared_moto(), "init --force --queue small --group workers")?)?;
+    let init = time(&mut headcount(
+        &folders[0],
+        shared_moto(),
+        "init --force --queue small --group workers --workers unknown",
+    )?)?;
     println!("{:<28}{}", "init", cell(init));
     Ok(())
 }

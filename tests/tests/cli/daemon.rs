@@ -1,9 +1,13 @@
 //! `headcount run`, for as long as it lives.
 
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::Result;
 use headcount_testbed::{Process, Signal, wait_until};
+use nix::fcntl::{FcntlArg, fcntl};
 
 use crate::site::{Daemon, Site, pool, says};
 
@@ -110,5 +114,72 @@ fn json_logs_are_one_object_a_line() -> Result<()> {
     daemon.terminate()?;
     let lines = daemon.output().lines().map(serde_json::from_str).collect::<Result<Vec<serde_json::Value>, _>>()?;
     assert!(lines.iter().any(|line| line["pool"] == "jobs" && line["waiting"] == 10 && line["wanted"] == 1));
+    Ok(())
+}
+
+#[test]
+fn with_a_full_pipe_for_a_log_it_scales_and_obeys_sigterm() -> Result<()> {
+    let site = Site::new(&format!("{OFTEN}{}", pool("jobs", "")))?;
+    site.set("jobs", 30, 0)?;
+    let (_unread, mut pipe) = std::io::pipe()?;
+    pipe.write_all(&vec![b'.'; fcntl(&pipe, FcntlArg::F_GETPIPE_SZ)? as usize])?;
+    let mut command = site.command("run --listen 127.0.0.1:0")?;
+    let mut daemon = Process::spawn_as_is(command.stdin(Stdio::null()).stdout(pipe.try_clone()?).stderr(pipe))?;
+    site.wait_for_size("jobs", 3)?;
+    site.set_waiting("jobs", 70)?;
+    site.wait_for_size("jobs", 7)?;
+    assert_eq!(daemon.terminate()?.code(), Some(0));
+    Ok(())
+}
+
+#[test]
+fn idle_connections_are_capped_and_time_out_and_keep_no_health_check_out() -> Result<()> {
+    let site = Site::new(&pool("jobs", ""))?;
+    site.set("jobs", 0, 0)?;
+    let daemon = site.daemon()?;
+    let mut idle = (0..300).map(|_| TcpStream::connect(&daemon.address)).collect::<Result<Vec<_>, _>>()?;
+    says(&daemon.get("/health"), &["200 OK"]);
+    let files = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.id()))?.count();
+    assert!(files < 100, "{files} open files");
+    let mut newest = idle.remove(299);
+    newest.set_read_timeout(Some(Duration::from_secs(60)))?;
+    assert_eq!(newest.read(&mut [0])?, 0);
+    Ok(())
+}
+
+#[test]
+fn a_state_file_that_is_lost_stops_the_pools_and_everything_says_so_until_a_restart() -> Result<()> {
+    for (harm, loss, stays_paused) in [
+        ("rm headcount.state", "was deleted", false),
+        ("rm headcount.state*", "was deleted", false),
+        (": > headcount.state", "was emptied", false),
+        ("cp headcount.state copy; mv copy headcount.state", "was replaced", false),
+        ("mv headcount.state moved", "was deleted", true),
+    ] {
+        let site = Site::new(&format!("{OFTEN}{}", pool("jobs", "")))?;
+        site.set("jobs", 30, 0)?;
+        let mut daemon = site.daemon()?;
+        site.wait_for_size("jobs", 3)?;
+        site.out("pause")?;
+        site.set_waiting("jobs", 90)?;
+        let shell = |script| std::process::Command::new("sh").args(["-c", script]).current_dir(site.path("")).status();
+        assert!(shell(harm)?.success());
+        daemon.process.wait_for_output(loss)?;
+        daemon.process.signal(Signal::SIGHUP)?;
+        daemon.process.wait_for_output("reloaded")?;
+        daemon.wait_for_ticks("jobs", 2)?;
+        says(&daemon.get("/health"), &["degraded", loss]);
+        for command in ["status", "pause", "check"] {
+            site.run(command)?.expect(1, &["under the daemon"]);
+        }
+        assert_eq!(site.size("jobs"), Some(3), "{harm}");
+
+        daemon.process.terminate()?;
+        if stays_paused {
+            assert!(shell("mv moved headcount.state")?.success());
+        }
+        site.out("run --once")?;
+        assert_eq!(site.size("jobs"), Some(if stays_paused { 3 } else { 9 }), "{harm}");
+    }
     Ok(())
 }

@@ -54,7 +54,8 @@ impl Fleet for Backend {
 fn config(names: &[impl AsRef<str>]) -> Result<Config> {
     let pool = |name| {
         format!(
-            "[pools.{name}]\nqueues = [{{ kind = 'custom', name = '{name}' }}]\nfleet = {{ kind = 'custom', name = '{name}' }}\n"
+            "[pools.{name}]\nqueues = [{{ kind = 'custom', name = '{name}' }}]\nfleet = {{ kind = 'custom', name = '{name}' }}\n\
+             workers = 'unknown'\n"
         )
     };
     Ok(Config::parse(&format!(

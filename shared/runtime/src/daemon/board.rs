@@ -30,6 +30,8 @@ pub(super) struct Notice {
     pub summary: Option<Summary>,
     pub heartbeat: Option<Timestamp>,
     pub failing: bool,
+    /// What failed outside the decision, as the state may.
+    error: Option<String>,
     pub paused: bool,
     pub tick_took: Option<Duration>,
     pub ticks: u64,
@@ -47,6 +49,9 @@ pub struct Health {
     pub pools: usize,
     /// The pools whose last tick could not read or change something.
     pub failing: Vec<String>,
+    /// Why one of them could not use its state, or failed otherwise outside its decision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// The last reload was refused, so an older configuration is running.
     pub reload_failed: bool,
 }
@@ -55,7 +60,7 @@ pub struct Health {
 #[serde(rename_all = "snake_case")]
 pub enum HealthStatus {
     Ok,
-    /// Something outside is wrong, which a restart would not mend.
+    /// Something outside is wrong, which a restart alone would not mend.
     Degraded,
     /// A pool has stopped ticking.
     Stalled,
@@ -88,6 +93,7 @@ impl Board {
         notice.summary = decision.map(|decision| decision.summary.clone());
         notice.heartbeat = decision.filter(|last| !last.failed()).map(|last| last.at).max(notice.heartbeat);
         notice.failing = report.failed() || theirs.is_some_and(Decision::failed);
+        notice.error = report.errors.first().map(ToString::to_string);
         notice.paused =
             decision.is_some_and(|last| last.reasons.iter().any(|why| matches!(why, Reason::Paused { .. })));
         notice.tick_took = Some(took);
@@ -111,6 +117,7 @@ impl Board {
         } else {
             HealthStatus::Ok
         };
-        Health { status, pools: notices.pools.len(), failing, reload_failed: notices.reload_failed }
+        let error = notices.pools.values().find_map(|notice| notice.error.clone());
+        Health { status, pools: notices.pools.len(), failing, error, reload_failed: notices.reload_failed }
     }
 }

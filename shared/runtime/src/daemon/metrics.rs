@@ -29,6 +29,9 @@ const OF_DECISION: &[Metric<Summary, Option<f64>>] = &[
     ("workers_booting", "Workers booting", |seen| seen.workers.and(Some(seen.booting.into()))),
     ("workers_idle", "Workers with no job", |seen| Some(seen.idle?.into())),
     ("workers_draining", "Workers that take no more jobs", |seen| seen.workers.and(Some(seen.draining.into()))),
+    ("workers_not_working", "Workers that never came up, or cannot work", |seen| {
+        seen.workers.and(Some(seen.not_working.into()))
+    }),
     ("workers_surplus", "Workers beyond those wanted", |seen| seen.workers.and(Some(seen.surplus.into()))),
     ("workers_stuck", "Surplus that has outlived two chances of release", |seen| {
         seen.workers.and(Some(seen.stuck_surplus.into()))

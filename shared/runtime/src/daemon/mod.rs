@@ -49,6 +49,7 @@ impl Daemon {
     ///
     /// A queue or fleet that cannot be reached is no error: its pool holds, and says why, until it can.
     pub async fn start(connector: Connector, config: &Config) -> Result<Self, Error> {
+        let connector = connector.for_daemon(&config.state);
         let engine = Arc::new(connector.engine(config).await?);
         let board = Arc::new(Board::default());
         let mut serving = Vec::new();
