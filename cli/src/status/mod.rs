@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use console::{Term, style};
+use headcount_core::config::StateLocation;
 use headcount_core::time::{Friendly, parse_duration};
+use headcount_engine::store::FileStore;
 use jiff::Timestamp;
 
 use self::snapshot::PoolStatus;
@@ -44,7 +46,13 @@ impl Args {
         };
         let every = self.every.max(Duration::from_millis(500));
         loop {
-            let pools = each_pool(&engine, async |connected| PoolStatus::take(&engine, connected).await).await;
+            let mut pools = each_pool(&engine, async |connected| PoolStatus::take(&engine, connected).await).await;
+            // A daemon whose disk is full cannot even record that.
+            if let StateLocation::File(path) = &subject.config.state
+                && let Err(full) = FileStore::new(path).check_room()
+            {
+                pools.iter_mut().for_each(|pool| pool.errors.push(full.to_string()));
+            }
             if !self.watch {
                 output::result(globals.json, &pools, || draw(&pools))?;
                 return Ok(exit_code(pools.iter().all(|pool| pool.errors.is_empty())));

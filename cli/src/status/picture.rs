@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use console::style;
+use headcount_core::WorkerId;
 use headcount_core::time::Friendly;
 use headcount_engine::printable;
 
@@ -12,6 +13,7 @@ use crate::output::{self, ago, field, known};
 use crate::pause;
 
 const PAID_HOURS_SHOWN: usize = 8;
+const TROUBLES_SHOWN: usize = 4;
 
 pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
     let PoolStatus { pool, fleet, rule, summary, action, .. } = status;
@@ -33,6 +35,7 @@ pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
         field("Queue", status.queues.iter().map(queue)),
         field("Wait", wait_in_full(status)),
         field("Workers", [workers(status)]),
+        field("Trouble", troubles(status)),
         field("Paid hour", paid_hours(status)),
         field("Why", [&status.reason]),
         field("Last tick", last_tick),
@@ -52,7 +55,7 @@ pub fn table(pools: &[PoolStatus], is_it_running: &str) -> String {
             known(wait(status).map(Friendly)),
             known(summary.workers),
             known(summary.wanted),
-            flags + status.errors.first().unwrap_or(&status.reason),
+            flags + status.errors.first().or(troubles(status).first()).unwrap_or(&status.reason),
         ]
     };
     let table =
@@ -69,6 +72,7 @@ fn flags(status: &PoolStatus) -> Vec<&'static str> {
         (status.failing, "FAILING"),
         (status.pause.is_some(), "PAUSED"),
         (status.dry_run, "DRY RUN"),
+        (status.summary.not_working > 0, "WORKERS NOT WORKING"),
         (status.summary.at_max, "AT MAX"),
     ];
     flags.into_iter().filter_map(|(raised, flag)| raised.then_some(flag)).collect()
@@ -103,11 +107,31 @@ fn workers(status: &PoolStatus) -> String {
     let Some(workers) = status.summary.workers else { return "not known".to_owned() };
     let mut by_state = BTreeMap::<State, usize>::new();
     status.workers.iter().for_each(|worker| *by_state.entry(worker.state).or_default() += 1);
-    let names = ["busy", "idle", "in service", "booting", "draining", "silent", "leaving", "out of service"];
+    let names =
+        ["busy", "idle", "in service", "booting", "draining", "not working", "silent", "leaving", "out of service"];
     let states: Vec<String> =
         by_state.into_iter().map(|(state, count)| format!("{count} {}", names[state as usize])).collect();
     let states = if states.is_empty() { String::new() } else { format!(" ({})", states.join(", ")) };
     format!("{workers}{states}{}", status.summary.wanted.map_or(String::new(), |wanted| format!(", {wanted} wanted")))
+}
+
+/// One line for each cause.
+fn troubles(status: &PoolStatus) -> Vec<String> {
+    let mut by_cause = BTreeMap::<&str, Vec<&WorkerId>>::new();
+    for worker in &status.workers {
+        if let Some(cause) = &worker.trouble {
+            by_cause.entry(cause).or_default().push(&worker.id);
+        }
+    }
+    let line = |(cause, workers): (&&str, &Vec<&WorkerId>)| match workers.len() - 1 {
+        0 => format!("{}: {cause}", workers[0]),
+        others => format!("{} and {others} more: {cause}", workers[0]),
+    };
+    let mut lines: Vec<String> = by_cause.iter().take(TROUBLES_SHOWN).map(line).collect();
+    if by_cause.len() > TROUBLES_SHOWN {
+        lines.push(format!("and {}; see --json", output::count(by_cause.len() - TROUBLES_SHOWN, "other cause")));
+    }
+    lines
 }
 
 /// Soonest to end first.

@@ -48,6 +48,8 @@ pub struct WorkerStatus {
     pub state: State,
     /// From its agent.
     pub jobs: Option<u32>,
+    /// Why it cannot work, by its fleet's or its agent's word.
+    pub trouble: Option<String>,
     /// Where it is billed, or released, by the hour.
     pub paid_minutes_left: Option<u64>,
 }
@@ -61,6 +63,8 @@ pub enum State {
     InService,
     Booting,
     Draining,
+    /// It has `trouble`.
+    NotWorking,
     /// Its agent has stopped reporting.
     Silent,
     Leaving,
@@ -69,7 +73,8 @@ pub enum State {
 
 /// Whether it is recent enough to show that something is ticking the pool.
 pub fn is_fresh(decision: &Decision, pool: &Pool, now: Timestamp) -> bool {
-    since(decision.at, now) <= 2 * pool.interval + Duration::from_secs(30)
+    // Either way, as a time far ahead was written by a wrong clock.
+    now.duration_since(decision.at).unsigned_abs() <= 2 * pool.interval + Duration::from_secs(30)
 }
 
 impl PoolStatus {
@@ -127,10 +132,14 @@ impl PoolStatus {
 impl WorkerStatus {
     fn of(worker: &Worker, pool: &Pool, now: Timestamp) -> Self {
         let report = worker.agent.report.as_ref();
+        let is_silent = report.is_some_and(|report| report.is_silent(now));
+        let reported = report.filter(|_| !is_silent).and_then(|report| report.trouble.clone());
+        let trouble = worker.trouble.clone().or(reported).filter(|_| worker.is_live());
         let state = match (worker.state, report) {
             (WorkerState::Out, _) => State::Out,
             (WorkerState::Leaving, _) => State::Leaving,
-            (_, Some(report)) if report.is_silent(now) => State::Silent,
+            _ if trouble.is_some() => State::NotWorking,
+            _ if is_silent => State::Silent,
             _ if worker.agent.drain.is_some() || report.is_some_and(|report| report.stopping) => State::Draining,
             (_, Some(Report { busy: Some(0), .. })) => State::Idle,
             (_, Some(Report { busy: Some(_), .. })) => State::Busy,
@@ -142,6 +151,6 @@ impl WorkerStatus {
         let launched = worker.launched.filter(|_| by_the_hour && worker.is_live());
         let left = launched.map(|launched| HOUR.as_secs() - since(launched, now).as_secs() % HOUR.as_secs());
         let jobs = report.and_then(|report| report.busy);
-        Self { id: worker.id.clone(), state, jobs, paid_minutes_left: left.map(|seconds| seconds / 60) }
+        Self { id: worker.id.clone(), state, jobs, trouble, paid_minutes_left: left.map(|seconds| seconds / 60) }
     }
 }
