@@ -7,7 +7,10 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use headcount_core::time::since;
 use headcount_engine::Clock;
+use jiff::Timestamp;
+use tokio::time::Instant;
 
+use crate::host::SPOT_NOTICE;
 use crate::link::{Link, Situation};
 use crate::{Host, HostState, Intake, Lifecycle, Membership, Orders, Work};
 
@@ -35,6 +38,7 @@ impl Agent {
         }));
         let (mut shutdown, mut exiting) = (pin!(shutdown), false);
         let (mut link, mut last_intake) = (None::<Link>, None);
+        let mut countdown = Countdown::default();
         loop {
             let now = clock.now();
             // Time in a warm pool is no part of the boot time, so the first report waits.
@@ -49,8 +53,9 @@ impl Agent {
             if last_intake.replace((intake, stopping)) != Some((intake, stopping)) {
                 announce(intake, stopping);
             }
-            let evacuate = machine.ends_at.is_some_and(|end| since(now, end) <= EVACUATION_TIME);
-            let steered = work.steer(&Orders { intake, evacuate, now, link: link.as_ref() });
+            let evacuate = countdown.left(machine.ends_at, now).is_some_and(|left| left <= EVACUATION_TIME);
+            let hurry = exiting || machine.ends_at.is_some();
+            let steered = work.steer(&Orders { intake, evacuate, hurry, now, link: link.as_ref() });
 
             if steered.is_err() || (exiting && !work.holds_work()) {
                 if let Some(link) = &mut link {
@@ -70,6 +75,20 @@ impl Agent {
                 () = work.progress() => {}
             }
         }
+    }
+}
+
+/// The time to a Spot interruption. The wall clock is read once for each notice, so setting it moves nothing.
+#[derive(Default)]
+struct Countdown(Option<(Timestamp, Instant)>);
+
+impl Countdown {
+    fn left(&mut self, ends_at: Option<Timestamp>, now: Timestamp) -> Option<Duration> {
+        self.0.take_if(|(noticed, _)| Some(*noticed) != ends_at);
+        let ends_at = ends_at?;
+        // No notice is longer, whatever a clock that is behind makes of it.
+        let (_, end) = self.0.get_or_insert_with(|| (ends_at, Instant::now() + since(now, ends_at).min(SPOT_NOTICE)));
+        Some(end.saturating_duration_since(Instant::now()))
     }
 }
 

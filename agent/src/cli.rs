@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use headcount_agent::system::Reaper;
-use headcount_core::config::{StateLocation, sqs_problem};
+use headcount_core::config::{StateLocation, sqs_problem, sqs_queue_name};
 use headcount_core::time::parse_duration;
 use nix::sys::signal::Signal;
+
+use crate::secrecy::{has_login, shown};
 
 const MAX_SLOTS: i64 = 10_000;
 
@@ -66,7 +68,7 @@ pub struct Guard {
     #[arg(long, value_name = "FILE")]
     pub lock: Option<PathBuf>,
     /// A queue that the worker reads. Needed, once for each, when the pool has profiles or several queues.
-    #[arg(long = "queue", value_name = "NAME", value_parser = text)]
+    #[arg(long = "queue", value_name = "NAME", value_parser = queue_name)]
     pub queues: Vec<String>,
     #[command(flatten)]
     pub worker: Worker,
@@ -94,7 +96,7 @@ pub struct Worker {
     #[arg(long, env = "HEADCOUNT_POOL", value_name = "NAME", requires = "state", value_parser = text)]
     pub pool: Option<String>,
     /// The scaler's state: dynamodb://TABLE, or a file's path.
-    #[arg(long, env = "HEADCOUNT_STATE", value_name = "PLACE", requires = "pool", value_parser = state)]
+    #[arg(long, env = "HEADCOUNT_STATE", hide_env_values = true, value_name = "PLACE", requires = "pool", value_parser = state)]
     pub state: Option<StateLocation>,
     /// This worker's id in its fleet. By default that of its dyno, ECS task or pod, or else of its EC2 instance.
     #[arg(long, env = "HEADCOUNT_WORKER_ID", value_name = "ID", value_parser = text)]
@@ -108,12 +110,34 @@ fn text(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it is empty; fill it in or leave it out")
 }
 
-fn sqs_queue(address: &str) -> Result<String, String> {
-    sqs_problem("--queue", address).map_or_else(|| Ok(address.trim().to_owned()), Err)
+fn sqs_queue(address: &str) -> Result<String, &'static str> {
+    if address.contains(['@', '?']) {
+        return Err("it may hold no credentials; give the queue's URL, ARN or name, and AWS's keys in the environment");
+    }
+    match sqs_problem("--queue", address) {
+        Some(_) => Err("that is no SQS queue; give its URL, ARN or name"),
+        None => Ok(address.trim().to_owned()),
+    }
+}
+
+/// Any queue's name, which may hold a colon or a slash, or an SQS queue's address.
+fn queue_name(name: &str) -> Result<String, &'static str> {
+    match sqs_queue(name) {
+        Ok(address) => Ok(sqs_queue_name(&address).to_owned()),
+        Err(_) if name.contains("://") || has_login(name) => Err("that is an address; give the queue's name"),
+        Err(_) => text(name),
+    }
 }
 
 fn state(place: &str) -> Result<StateLocation, String> {
-    place.trim().to_owned().try_into()
+    let place = place.trim();
+    let no_place = || "that is no place for state; give a file's path or dynamodb://TABLE".to_owned();
+    if has_login(place) && !place.starts_with('/') {
+        return Err(no_place());
+    }
+    // The configuration's own complaint quotes the value.
+    StateLocation::try_from(place.to_owned())
+        .map_err(|problem| if shown(place) == place { problem } else { no_place() })
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -1,7 +1,12 @@
 //! What the machine says of its own future.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
+
+/// How long before a Spot interruption its notice comes.
+pub(crate) const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 #[async_trait]
 pub trait Host: Send + Sync {

@@ -12,6 +12,7 @@ mod host;
 pub mod jobs;
 mod link;
 pub mod system;
+mod trouble;
 mod work;
 
 pub use agent::Agent;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::handshake::Allowance;
+use headcount_core::handshake::{Allowance, Grant};
 use headcount_core::tally::Tally;
 use jiff::Timestamp;
 
@@ -56,6 +56,8 @@ pub struct Orders<'a> {
     pub intake: Intake,
     /// The machine is about to go: end the running jobs and hand them back.
     pub evacuate: bool,
+    /// The agent or its machine is going, and may not wait for long jobs.
+    pub hurry: bool,
     pub now: Timestamp,
     pub(crate) link: Option<&'a Link>,
 }
@@ -66,6 +68,11 @@ impl Orders<'_> {
     /// What the queue with this name is allowed, `ahead` from now.
     pub fn allowance(&self, queue: &str, ahead: Duration) -> Allowance {
         self.link.map_or(UNRESTRICTED, |link| link.allowance(queue, self.now, ahead))
+    }
+
+    /// `None` in a pool that needs none, and until the first has come.
+    pub fn grant(&self) -> Option<&Grant> {
+        self.link?.grant()
     }
 
     /// A long poll of this length ends just after the next heartbeat, which is when a drain would be seen. So an idle

@@ -1,13 +1,12 @@
 //! A worker that a service manager runs, steered by a start command and a stop command.
 
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::Valve;
-use crate::system::{Group, Orphan, Reaper};
+use crate::system::{Child, Orphan, Program, Reaper};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
@@ -30,9 +29,9 @@ impl Service {
 
     /// Returns whether the service is as wanted.
     fn bring(&mut self, wanted: bool) -> Result<bool> {
-        if let Some((child, starts)) = &mut self.change {
-            let Some(status) = child.try_wait()? else { return Ok(false) };
-            self.reaper.forget(Group::led_by(child.id()));
+        if let Some((child, starts)) = &self.change {
+            let Some(status) = child.status() else { return Ok(false) };
+            self.reaper.forget(child.session());
             if status.success() {
                 self.running = Some(*starts);
             } else {
@@ -47,10 +46,10 @@ impl Service {
         if self.running != Some(wanted) && self.failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER) {
             let script = if wanted { &self.start } else { &self.stop };
             tracing::info!("{} the service", if wanted { "starting" } else { "stopping" });
-            let child = Command::new("/bin/sh").args(["-c", script]).process_group(0).stdin(Stdio::null()).spawn();
+            let child = Child::spawn(&Program::shell(script), File::open("/dev/null")?, Vec::new());
             let child = child.context("/bin/sh cannot be started")?;
             // A start that outlived this guard must not land after the next guard's stop.
-            self.reaper.watch(Group::led_by(child.id()), Orphan::AwaitLeader);
+            self.reaper.watch(child.session(), Orphan::AwaitLeader);
             (self.running, self.change) = (None, Some((child, wanted)));
         }
         Ok(self.running == Some(wanted))
@@ -64,5 +63,9 @@ impl Valve for Service {
 
     fn close(&mut self) -> Result<bool> {
         self.bring(false)
+    }
+
+    fn stops_the_worker(&self) -> bool {
+        true
     }
 }

@@ -1,13 +1,12 @@
 //! A worker that runs as the guard's child, and on a signal finishes its jobs and exits.
 
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::fs::File;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 
 use super::Valve;
-use crate::system::{Claim, Group, Orphan, Program, Reaper};
+use crate::system::{Child, Claim, GracefulStop, Orphan, Program, Reaper};
 
 pub struct Wrapped {
     program: Program,
@@ -15,37 +14,36 @@ pub struct Wrapped {
     reaper: Reaper,
     claim: Option<Claim>,
     worker: Option<Worker>,
+    hurry: bool,
 }
 
 struct Worker {
     child: Child,
-    group: Group,
-    signalled: bool,
+    stop: Option<GracefulStop>,
 }
 
 impl Wrapped {
     pub fn new(program: Program, signal: Signal, reaper: Reaper, claim: Option<Claim>) -> Self {
-        Self { program, signal, reaper, claim, worker: None }
+        Self { program, signal, reaper, claim, worker: None, hurry: false }
     }
 
     fn start(&mut self) -> Result<()> {
         // The claim reads as empty input. Holding it, the worker keeps the next guard out even if the reaper dies too.
-        let input = self.claim.as_ref().map_or_else(|| Ok(Stdio::null()), Claim::share)?;
-        let child = self.program.command().process_group(0).stdin(input).spawn();
+        let input = self.claim.as_ref().map_or_else(|| File::open("/dev/null"), Claim::share)?;
+        let child = Child::spawn(&self.program, input, Vec::new());
         let child = child.with_context(|| format!("{} cannot be started", self.program))?;
-        let group = Group::led_by(child.id());
-        self.reaper.watch(group, Orphan::Stop(self.signal));
-        tracing::info!(pid = child.id(), "started the worker");
-        self.worker = Some(Worker { child, group, signalled: false });
+        self.reaper.watch(child.session(), Orphan::Stop(self.signal));
+        tracing::info!(pid = child.session().leader.as_raw(), "started the worker");
+        self.worker = Some(Worker { child, stop: None });
         Ok(())
     }
 }
 
 impl Valve for Wrapped {
     fn open(&mut self) -> Result<()> {
-        if let Some(Worker { child, group, signalled: false }) = &mut self.worker {
-            let Some(status) = child.try_wait()? else { return Ok(()) };
-            self.reaper.watch(*group, Orphan::AwaitGroup);
+        if let Some(Worker { child, stop: None }) = &self.worker {
+            let Some(status) = child.status() else { return Ok(()) };
+            self.reaper.watch(child.session(), Orphan::AwaitAll);
             bail!("{} ended by itself ({status}); it must stay in the foreground", self.program);
         }
         // A stop cannot be taken back, so it runs its course first.
@@ -54,20 +52,28 @@ impl Valve for Wrapped {
 
     fn close(&mut self) -> Result<bool> {
         let Some(worker) = &mut self.worker else { return Ok(true) };
-        let exited = worker.child.try_wait()?.is_some();
-        if !std::mem::replace(&mut worker.signalled, true) {
-            // Once, and to the main process alone: many workers take a second signal, or one to a child, as "kill".
-            if !exited {
-                kill(worker.group.leader(), self.signal)?;
-            }
-            self.reaper.watch(worker.group, Orphan::AwaitGroup);
-            tracing::info!(signal = %self.signal, "asked the worker to finish its jobs and stop");
+        let session = worker.child.session();
+        let stop = worker.stop.get_or_insert_with(|| GracefulStop::begin(session, self.signal));
+        if stop.advance(self.hurry) {
+            self.reaper.watch(session, Orphan::AwaitAll);
         }
-        if exited && worker.group.is_empty() {
-            self.reaper.forget(worker.group);
+        if worker.child.status().is_some() && session.is_empty() {
+            self.reaper.forget(session);
             self.worker = None;
             tracing::info!("the worker has stopped");
         }
         Ok(self.worker.is_none())
+    }
+
+    fn starts_closed(&self) -> bool {
+        true
+    }
+
+    fn stops_the_worker(&self) -> bool {
+        true
+    }
+
+    fn set_hurry(&mut self, hurry: bool) {
+        self.hurry = hurry;
     }
 }

@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headcount_core::Failure;
 use headcount_core::time::Friendly;
-use headcount_core::{Failure, FailureKind};
 use headcount_engine::timed;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{JobQueue, Message, Runner};
+use super::ports::is_lasting;
+use super::{JobQueue, Message, RunError, Runner};
 use crate::backoff::Backoff;
 
 /// SQS hides no message for more than 12 hours from its receipt, and refuses a renewal that would.
@@ -20,33 +21,60 @@ const LONGEST_HIDDEN: Duration = Duration::from_secs(12 * 3600 - 60);
 const DELETE_PATIENCE: Duration = Duration::from_secs(300);
 const HAND_BACK_PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+pub(super) const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Job {
     queue: Arc<dyn JobQueue>,
     message: Message,
     received: Instant,
+    /// `None` once the lease can be renewed no more.
+    renew_at: Option<Instant>,
+    /// When to try to start it again, after a try that failed.
+    restart_at: Option<Instant>,
     seed: u64,
 }
 
-pub(super) struct Ending {
-    pub ran: Duration,
-    pub succeeded: bool,
+pub(super) enum Ending {
+    Over {
+        ran: Duration,
+        succeeded: bool,
+    },
+    /// The worker still holds the message, and must run it again or hand it back.
+    NotStarted {
+        job: Box<Job>,
+        why: String,
+    },
 }
 
 enum Outcome {
     Done,
     Failed(String),
+    NotStarted(String),
     Evacuated,
 }
 
 impl Job {
     pub fn new(queue: Arc<dyn JobQueue>, message: Message, seed: u64) -> Self {
-        Self { queue, message, received: Instant::now(), seed }
+        let received = Instant::now();
+        let renew_at = Some(received + queue.lease() / 3);
+        Self { queue, message, received, renew_at, restart_at: None, seed }
     }
 
-    pub async fn run(self, runner: Arc<dyn Runner>, limit: Option<Duration>, evacuation: CancellationToken) -> Ending {
+    pub fn is_last_chance(&self) -> bool {
+        self.message.last_chance
+    }
+
+    pub async fn run(
+        mut self,
+        runner: Arc<dyn Runner>,
+        limit: Option<Duration>,
+        evacuation: CancellationToken,
+    ) -> Ending {
         let (queue, id) = (self.queue.name(), self.message.id.as_str());
         let work = async {
+            if let Some(at) = self.restart_at {
+                sleep_until(at).await;
+            }
             let outcome = self.execute(&*runner, limit, &evacuation).await;
             let ran = self.received.elapsed();
             if matches!(outcome, Outcome::Done)
@@ -56,12 +84,14 @@ impl Job {
             }
             (outcome, ran)
         };
+        let mut renew_at = self.renew_at;
         let (outcome, ran) = tokio::select! {
             biased;
             ended = work => ended,
-            never = self.keep_hidden() => match never {},
+            never = self.keep_hidden(&mut renew_at) => match never {},
         };
-        match &outcome {
+        let succeeded = matches!(outcome, Outcome::Done);
+        match outcome {
             Outcome::Done => tracing::info!(queue, id, seconds = ran.as_secs_f32(), "job done"),
             Outcome::Failed(why) => {
                 tracing::warn!(queue, id, receives = self.message.receives, "job failed and is left for retry: {why}");
@@ -69,9 +99,14 @@ impl Job {
                     self.show_after(delay).await;
                 }
             }
+            Outcome::NotStarted(why) => {
+                self.renew_at = renew_at;
+                self.restart_at = Some(Instant::now() + RESTART_PAUSE);
+                return Ending::NotStarted { job: Box::new(self), why };
+            }
             Outcome::Evacuated => self.hand_back().await,
         }
-        Ending { ran, succeeded: matches!(outcome, Outcome::Done) }
+        Ending::Over { ran, succeeded }
     }
 
     pub async fn hand_back(&self) {
@@ -85,7 +120,11 @@ impl Job {
         let mut run = pin!(runner.run(self.queue.name(), &self.message, stop.clone()));
         let outcome = tokio::select! {
             biased;
-            result = &mut run => return result.map_or_else(Outcome::Failed, |()| Outcome::Done),
+            result = &mut run => return match result {
+                Ok(()) => Outcome::Done,
+                Err(RunError::Failed(why)) => Outcome::Failed(why),
+                Err(RunError::NotStarted(why)) => Outcome::NotStarted(why),
+            },
             () = evacuation.cancelled() => Outcome::Evacuated,
             Some(limit) = async { sleep(limit?).await; limit } => {
                 Outcome::Failed(format!("it ran past the job timeout of {}", Friendly(limit)))
@@ -97,23 +136,28 @@ impl Job {
     }
 
     /// Renews a third of the way through each lease, which leaves time for a call to hang and for several to fail.
-    async fn keep_hidden(&self) -> Infallible {
-        let lease = self.queue.lease();
-        let mut pause = lease / 3;
-        loop {
-            sleep(pause).await;
+    async fn keep_hidden(&self, renew_at: &mut Option<Instant>) -> Infallible {
+        let (id, lease) = (self.message.id.as_str(), self.queue.lease());
+        while let Some(at) = *renew_at {
+            sleep_until(at).await;
             let left = LONGEST_HIDDEN.saturating_sub(self.received.elapsed());
             let renewal = timeout(lease / 4, timed(self.queue.hide(&self.message, lease.min(left)))).await;
-            pause = match renewal.unwrap_or_else(|_| Err(Failure::uncertain("no answer in time"))) {
-                _ if left < lease / 3 => return std::future::pending().await,
-                Ok(()) if left <= lease => return std::future::pending().await,
-                Ok(()) => lease / 3,
+            let pause = match renewal.unwrap_or_else(|_| Err(Failure::uncertain("no answer in time"))) {
+                _ if left < lease / 3 => None,
+                Ok(()) if left <= lease => None,
+                Ok(()) => Some(lease / 3),
+                Err(failure) if is_lasting(&failure) => {
+                    tracing::error!(id, %failure, "the message's lease cannot be renewed, so its job may run twice");
+                    None
+                }
                 Err(failure) => {
-                    tracing::warn!(id = self.message.id, %failure, "the message's lease could not be renewed");
-                    (lease / 15).min(LONGEST_PAUSE)
+                    tracing::warn!(id, %failure, "the message's lease could not be renewed; trying again");
+                    Some((lease / 15).min(LONGEST_PAUSE))
                 }
             };
+            *renew_at = pause.map(|pause| Instant::now() + pause);
         }
+        std::future::pending().await
     }
 
     async fn show_after(&self, delay: Duration) {
@@ -127,9 +171,13 @@ impl Job {
         F: Future<Output = Result<(), Failure>>,
     {
         let (began, mut backoff) = (Instant::now(), Backoff::new(LONGEST_PAUSE, self.seed));
+        let mut is_first = true;
         loop {
             match timed(call()).await {
-                Err(failure) if failure.kind != FailureKind::Missing && began.elapsed() < patience => {
+                Err(failure) if !is_lasting(&failure) && began.elapsed() < patience => {
+                    if std::mem::take(&mut is_first) {
+                        tracing::warn!(id = self.message.id, %failure, "the queue did not take a call; trying again");
+                    }
                     sleep(backoff.next_pause()).await;
                 }
                 result => return result,

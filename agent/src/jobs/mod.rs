@@ -3,6 +3,7 @@
 mod job;
 mod polls;
 mod ports;
+mod source;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,20 +21,17 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::job::{Ending, Job};
+use self::job::{Ending, Job, RESTART_PAUSE};
 use self::polls::{Poll, QueueView, next_poll};
-pub use self::ports::{JobQueue, Message, Runner};
-use crate::backoff::Backoff;
+pub use self::ports::{JobQueue, Message, RunError, Runner};
+use self::source::Source;
+use crate::trouble::{Trouble, unlisted};
 use crate::{Intake, Orders, Status, Work};
 
 /// A poll that has not answered this long after its wait is taken for lost.
 const POLL_SLACK: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(20);
-/// After this many failed jobs in a row the worker itself may be broken, and must not race through the queue.
-const SUSPECT_FAILURES: u32 = 10;
-const LONGEST_FAILURE_PAUSE: Duration = Duration::from_secs(5);
-/// An empty answer older than this says nothing of the queue now.
-const EMPTY_BELIEVED: Duration = Duration::from_secs(45);
+/// Intake stays shut for this long after a job could not be started, which is until its next try has shown more.
+const FALSE_START_BELIEVED: Duration = RESTART_PAUSE.saturating_mul(3);
 const SHORT_JOB: Duration = Duration::from_secs(60);
 
 pub struct Settings {
@@ -54,6 +52,13 @@ pub struct Jobs {
     events: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Received, and not yet started or handed back.
     arrived: Vec<(usize, Message)>,
+    /// Jobs that the worker could not start. They keep their slots.
+    unstarted: Vec<(Slot, Box<Job>)>,
+    /// When that last happened, and why.
+    false_start: Option<(Instant, String)>,
+    trouble: Trouble,
+    /// A `--queue` that the pool does not list. The others are served all the same.
+    stray_queue: Trouble,
     /// By serial number, so the oldest is first.
     running: BTreeMap<u64, Timestamp>,
     evacuation: CancellationToken,
@@ -62,55 +67,34 @@ pub struct Jobs {
     wake_at: Option<Instant>,
 }
 
-/// A queue, and what this worker has going on with it.
-struct Source {
-    queue: Arc<dyn JobQueue>,
-    /// The last lane that a grant put it in. Its jobs count there even after the lane has closed.
-    lane: Option<Arc<str>>,
-    running: u32,
-    polls: u32,
-    /// Slots promised to those polls.
-    promised: u32,
-    polled_at: Option<Instant>,
-    delivered_at: Instant,
-    empty_at: Option<Instant>,
-    paused_until: Option<Instant>,
-    poll_backoff: Backoff,
-    failed_jobs: u32,
-    job_backoff: Backoff,
+/// A job's place in `sources` and in `running`.
+#[derive(Clone, Copy)]
+struct Slot {
+    source: usize,
+    serial: u64,
 }
 
 enum Event {
     Polled { poll: Poll, result: Result<Vec<Message>, Failure> },
-    Ended { source: usize, serial: u64, ending: Ending },
+    Ended { slot: Slot, ending: Ending },
     HandedBack,
 }
 
 impl Jobs {
     pub fn new(Settings { queues, runner, slots, job_timeout, seed }: Settings) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let source = |queue| Source {
-            queue,
-            lane: None,
-            running: 0,
-            polls: 0,
-            promised: 0,
-            polled_at: None,
-            delivered_at: Instant::now(),
-            empty_at: None,
-            paused_until: None,
-            poll_backoff: Backoff::new(LONGEST_PAUSE, rng.u64(..)),
-            failed_jobs: 0,
-            job_backoff: Backoff::new(LONGEST_FAILURE_PAUSE, rng.u64(..)),
-        };
         Self {
-            sources: queues.into_iter().map(source).collect(),
+            sources: queues.into_iter().map(|queue| Source::new(queue, &mut rng)).collect(),
             runner,
             slots,
             job_timeout,
             rng,
             events: FuturesUnordered::new(),
             arrived: Vec::new(),
+            unstarted: Vec::new(),
+            false_start: None,
+            trouble: Trouble::default(),
+            stray_queue: Trouble::default(),
             running: BTreeMap::new(),
             evacuation: CancellationToken::new(),
             tally: Tally::default(),
@@ -137,8 +121,43 @@ impl Jobs {
         self.running.insert(serial, orders.now);
         self.sources[source].running += 1;
         self.sources[source].delivered_at = Instant::now();
+        self.run(Slot { source, serial }, job);
+    }
+
+    fn run(&mut self, slot: Slot, job: Job) {
         let run = job.run(Arc::clone(&self.runner), self.job_timeout, self.evacuation.clone());
-        self.events.push(run.map(move |ending| Event::Ended { source, serial, ending }).boxed());
+        self.events.push(run.map(move |ending| Event::Ended { slot, ending }).boxed());
+    }
+
+    /// Another receive would count toward the message's dead-letter limit. So it is kept while the trouble may pass,
+    /// and if it has no receive left.
+    fn retry_or_hand_back(&mut self, slot: Slot, job: Job, runner_is_broken: bool, orders: &Orders) {
+        let Source { queue, polls, .. } = &self.sources[slot.source];
+        let is_closed = orders.allowance(queue.name(), Duration::ZERO).limit == 0;
+        let goes_back = match orders.intake {
+            Intake::Stopping => true,
+            _ if job.is_last_chance() => false,
+            intake => runner_is_broken || is_closed || intake == Intake::Draining,
+        };
+        // A poll of our own would only receive it again.
+        if !goes_back || *polls > 0 {
+            return self.run(slot, job);
+        }
+        self.events.push(Box::pin(async move {
+            job.hand_back().await;
+            Event::Ended { slot, ending: Ending::Over { ran: Duration::ZERO, succeeded: false } }
+        }));
+    }
+
+    /// Why no job can be had from its queues, or from one of them.
+    fn queue_trouble(&mut self, orders: &Orders) -> Option<String> {
+        let complaint = |source: &Source| unlisted(source.queue.name(), orders.grant()?);
+        let strays: Vec<String> = self.sources.iter().filter_map(complaint).collect();
+        if strays.len() == self.sources.len() {
+            return strays.into_iter().next();
+        }
+        self.stray_queue.set(strays.into_iter().next());
+        self.sources.iter().find_map(Source::trouble)
     }
 
     fn begin_polls(&mut self, orders: &Orders) {
@@ -178,49 +197,23 @@ impl Jobs {
                 source.promised -= poll.slots;
                 match result {
                     Ok(messages) => {
-                        source.poll_backoff.reset();
-                        source.empty_at = messages.is_empty().then_some(now);
+                        source.poll_answered(messages.is_empty(), now);
                         self.arrived.extend(messages.into_iter().map(|message| (poll.queue, message)));
                     }
-                    Err(failure) => {
-                        tracing::warn!(queue = source.queue.name(), %failure, "the poll failed; trying again");
-                        source.empty_at = Some(now);
-                        source.paused_until = Some(now + source.poll_backoff.next_pause());
-                    }
+                    Err(failure) => source.poll_failed(&failure, now),
                 }
             }
-            Event::Ended { source, serial, ending } => {
-                self.running.remove(&serial);
-                self.tally.end(ending.ran, ending.succeeded);
+            Event::Ended { slot, ending: Ending::Over { ran, succeeded } } => {
+                self.running.remove(&slot.serial);
+                self.tally.end(ran, succeeded);
                 self.idle_since = now;
-                self.sources[source].job_ended(ending.succeeded, now);
+                self.sources[slot.source].job_ended(succeeded, now);
+            }
+            Event::Ended { slot, ending: Ending::NotStarted { job, why } } => {
+                self.false_start = Some((now, why));
+                self.unstarted.push((slot, job));
             }
             Event::HandedBack => {}
-        }
-    }
-}
-
-impl Source {
-    fn view(&self, orders: &Orders, now: Instant) -> QueueView {
-        QueueView {
-            allowance: orders.allowance(self.queue.name(), Duration::ZERO),
-            in_use: self.running + self.promised,
-            polls: self.polls,
-            promised: self.promised,
-            fifo: self.queue.is_fifo(),
-            polled_ago: self.polled_at.map_or(Duration::MAX, |at| now - at),
-            empty_ago: self.empty_at.map(|at| now - at).filter(|&ago| ago < EMPTY_BELIEVED),
-            paused: self.paused_until.is_some_and(|until| now < until),
-        }
-    }
-
-    fn job_ended(&mut self, succeeded: bool, now: Instant) {
-        self.running -= 1;
-        self.failed_jobs = if succeeded { 0 } else { self.failed_jobs.saturating_add(1) };
-        if succeeded {
-            self.job_backoff.reset();
-        } else if self.failed_jobs >= SUSPECT_FAILURES {
-            self.paused_until = Some(now + self.job_backoff.next_pause());
         }
     }
 }
@@ -237,10 +230,18 @@ impl Work for Jobs {
         for (source, message) in std::mem::take(&mut self.arrived) {
             self.admit(source, message, orders);
         }
-        self.wake_at = None;
-        if orders.intake == Intake::Open {
+        let broken = self.runner.trouble();
+        for (slot, job) in std::mem::take(&mut self.unstarted) {
+            self.retry_or_hand_back(slot, *job, broken.is_some(), orders);
+        }
+        self.false_start.take_if(|(at, _)| at.elapsed() >= FALSE_START_BELIEVED);
+        self.wake_at = self.false_start.as_ref().map(|(at, _)| *at + FALSE_START_BELIEVED);
+        let own_trouble = broken.or_else(|| self.false_start.as_ref().map(|(_, why)| why.clone()));
+        if orders.intake == Intake::Open && own_trouble.is_none() {
             self.begin_polls(orders);
         }
+        let queue_trouble = self.queue_trouble(orders);
+        self.trouble.set(own_trouble.or(queue_trouble));
         Ok(())
     }
 
@@ -255,7 +256,7 @@ impl Work for Jobs {
     }
 
     fn holds_work(&self) -> bool {
-        !(self.events.is_empty() && self.arrived.is_empty())
+        !(self.events.is_empty() && self.arrived.is_empty() && self.unstarted.is_empty())
     }
 
     fn idle_for(&self) -> Option<Duration> {
@@ -270,7 +271,7 @@ impl Work for Jobs {
             }
         }
         Status {
-            trouble: None,
+            trouble: self.trouble.get(),
             slots: self.slots,
             busy: Some(self.running.len() as u32),
             job_starts: self.running.values().take(MAX_JOB_STARTS).copied().collect(),

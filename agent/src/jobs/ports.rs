@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::Failure;
+use headcount_core::{Failure, FailureKind};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +25,8 @@ pub struct Message {
 }
 
 /// A queue that hides each message it delivers for a time. The worker puts a time limit on every call.
+///
+/// A failure that is `Denied`, `Missing` or `Refused` is taken to be the queue's last word on that call.
 #[async_trait]
 pub trait JobQueue: Send + Sync {
     /// The short name, as grants give it.
@@ -52,8 +54,26 @@ pub trait JobQueue: Send + Sync {
     async fn delete(&self, message: &Message) -> Result<(), Failure>;
 }
 
+/// Whether trying the call again soon is of no use.
+pub(super) fn is_lasting(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::Denied | FailureKind::Missing | FailureKind::Refused)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RunError {
+    /// How the job failed.
+    Failed(String),
+    /// Why the worker could not start it, which is no fault of the message.
+    NotStarted(String),
+}
+
 #[async_trait]
 pub trait Runner: Send + Sync {
-    /// Runs one job; an error says how it failed. When `stop` is cancelled it must end the job within a few seconds.
-    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), String>;
+    /// Runs one job. When `stop` is cancelled it must end the job within a few seconds.
+    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), RunError>;
+
+    /// Why no job could be started now, where that can be told without trying one.
+    fn trouble(&self) -> Option<String> {
+        None
+    }
 }

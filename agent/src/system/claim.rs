@@ -6,7 +6,6 @@
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,7 +50,7 @@ impl Claim {
     }
 
     /// For a child to hold as one of its standard streams.
-    pub fn share(&self) -> std::io::Result<Stdio> {
-        self.file.try_clone().map(Stdio::from)
+    pub fn share(&self) -> std::io::Result<File> {
+        self.file.try_clone()
     }
 }

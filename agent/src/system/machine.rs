@@ -12,10 +12,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
+use crate::host::SPOT_NOTICE;
 use crate::{Host, HostState, Lifecycle};
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
-const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 /// EC2's instance metadata service, version 2.
 pub struct Metadata(Client);

@@ -1,26 +1,31 @@
 //! A small second process that deals with the agent's children if the agent dies, even by SIGKILL.
 //!
-//! The agent tells it of each process group through a pipe, which the kernel closes however the agent ends.
+//! The agent tells it of each session through a pipe, which the kernel closes however the agent ends.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
 
-use super::{Claim, Group};
+use super::{Claim, GracefulStop, Session};
 
-/// What becomes of a group whose agent has died.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// A process that is still there after this long is a zombie which nobody collects.
+const KILL_TIME: Duration = Duration::from_secs(1);
+
+/// What becomes of a session whose agent has died.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Orphan {
     /// Nobody renews or deletes its message any more, so another worker will be given the job.
     Kill,
-    /// Signal its leader, and wait for the whole group.
+    /// Stop it gracefully, and wait for all of it.
     Stop(Signal),
-    AwaitGroup,
+    AwaitAll,
     AwaitLeader,
 }
 
@@ -32,29 +37,31 @@ impl Reaper {
 
     pub fn start(claim: Option<&Claim>) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
+        // It has no log, so that a stream which nobody reads cannot hold it up.
         command.arg(Self::COMMAND).process_group(0).stdin(Stdio::piped()).stderr(Stdio::null());
-        command.stdout(claim.map_or_else(|| Ok(Stdio::null()), Claim::share)?);
+        command.stdout(claim.map(Claim::share).transpose()?.map_or_else(Stdio::null, Stdio::from));
         command.spawn().context("the agent cannot start its reaper")?.stdin.map(Self).context("the reaper has no input")
     }
 
-    pub fn watch(&self, group: Group, orphan: Orphan) {
+    pub fn watch(&self, session: Session, orphan: Orphan) {
         self.tell(
-            group,
+            session,
             match orphan {
                 Orphan::Kill => "kill",
                 Orphan::Stop(signal) => signal.as_str(),
-                Orphan::AwaitGroup => "group",
+                Orphan::AwaitAll => "all",
                 Orphan::AwaitLeader => "leader",
             },
         );
     }
 
-    pub fn forget(&self, group: Group) {
-        self.tell(group, "forget");
+    pub fn forget(&self, session: Session) {
+        self.tell(session, "forget");
     }
 
-    fn tell(&self, group: Group, word: &str) {
-        if let Err(error) = (&self.0).write_all(format!("{} {word}\n", group.leader()).as_bytes()) {
+    fn tell(&self, Session { leader, run_id }: Session, word: &str) {
+        let run_id = run_id.map_or_else(|| "-".to_owned(), |id| id.to_string());
+        if let Err(error) = (&self.0).write_all(format!("{leader} {run_id} {word}\n").as_bytes()) {
             tracing::warn!(%error, "the reaper is gone; restart the agent");
         }
     }
@@ -63,33 +70,45 @@ impl Reaper {
 /// The reaper's whole life.
 pub fn reap() -> Result<()> {
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
-    let mut groups = BTreeMap::new();
-    for line in std::io::stdin().lock().lines() {
-        let line = line?;
-        let (pid, word) = line.split_once(' ').context("only the agent may start the reaper")?;
-        let group = Group::led_by(pid.parse()?);
-        match word {
-            "forget" => groups.remove(&group),
-            "kill" => groups.insert(group, Orphan::Kill),
-            "group" => groups.insert(group, Orphan::AwaitGroup),
-            "leader" => groups.insert(group, Orphan::AwaitLeader),
-            signal => groups.insert(group, Orphan::Stop(signal.parse()?)),
-        };
-    }
-    for (group, orphan) in &groups {
-        match *orphan {
-            Orphan::Kill => group.signal(Signal::SIGKILL),
-            Orphan::Stop(signal) => drop(kill(group.leader(), signal)),
-            Orphan::AwaitGroup | Orphan::AwaitLeader => {}
+    let mut orphans = listen()?;
+    let (died, mut stops) = (Instant::now(), Vec::new());
+    for &(session, orphan) in &orphans {
+        if let Orphan::Stop(signal) = orphan {
+            stops.push(GracefulStop::begin(session, signal));
         }
     }
-    while !groups.is_empty() {
-        std::thread::sleep(Duration::from_millis(50));
-        groups.retain(|group, orphan| match orphan {
-            Orphan::Kill => false,
-            Orphan::Stop(_) | Orphan::AwaitGroup => !group.is_empty(),
-            Orphan::AwaitLeader => kill(group.leader(), None).is_ok(),
+    while !orphans.is_empty() {
+        stops.retain_mut(|stop| !stop.advance(false));
+        orphans.retain(|(session, orphan)| match orphan {
+            Orphan::Kill => session.signal(Signal::SIGKILL) && died.elapsed() < KILL_TIME,
+            Orphan::Stop(_) | Orphan::AwaitAll => !session.is_empty(),
+            Orphan::AwaitLeader => kill(session.leader, None).is_ok(),
         });
+        std::thread::sleep(LOOK_EVERY);
     }
     Ok(())
+}
+
+/// Returns, once the agent has ended, the sessions that it left.
+fn listen() -> Result<Vec<(Session, Orphan)>> {
+    let mut sessions = BTreeMap::new();
+    for line in std::io::stdin().lock().lines() {
+        let line = line?;
+        let [leader, run_id, word] = line.split(' ').collect::<Vec<_>>()[..] else {
+            bail!("only the agent may start the reaper");
+        };
+        let session = Session { leader: Pid::from_raw(leader.parse()?), run_id: run_id.parse().ok() };
+        let orphan = match word {
+            "forget" => {
+                sessions.remove(&session.leader);
+                continue;
+            }
+            "kill" => Orphan::Kill,
+            "all" => Orphan::AwaitAll,
+            "leader" => Orphan::AwaitLeader,
+            signal => Orphan::Stop(signal.parse()?),
+        };
+        sessions.insert(session.leader, (session, orphan));
+    }
+    Ok(sessions.into_values().collect())
 }

@@ -6,12 +6,15 @@ use async_trait::async_trait;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::Client;
+use aws_sdk_sqs::config::http::HttpResponse;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::{self, MessageSystemAttributeName as Fact, QueueAttributeName};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use headcount_aws::{Aws, call};
 use headcount_core::config::sqs_queue_name;
 use headcount_core::{Failure, FailureKind};
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 
 use crate::backoff::Backoff;
 use crate::jobs::{JobQueue, Message};
@@ -20,6 +23,12 @@ use crate::jobs::{JobQueue, Message};
 const SHORTEST_LEASE: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+/// Renewals and deletes in flight, each of which takes an open file.
+pub(super) const CALLS_AT_ONCE: usize = 64;
+/// Enough of a receipt to know it by.
+const RECEIPT_START: usize = 16;
+
+static CALLS: Semaphore = Semaphore::const_new(CALLS_AT_ONCE);
 
 pub struct SqsJobs {
     client: Client,
@@ -69,6 +78,18 @@ impl SqsJobs {
         })
     }
 
+    /// As [`call`], but a request that never got to SQS has not been refused by it, and is worth another try.
+    async fn send<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        action: &str,
+        request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    ) -> Result<T, Failure> {
+        let mut answered = false;
+        let request = async { request.await.inspect_err(|error| answered = error.raw_response().is_some()) };
+        let result = call(action, self.name(), request).await;
+        result.map_err(|failure| if answered { failure } else { Failure::uncertain(failure) })
+    }
+
     fn message(&self, message: types::Message) -> Option<Message> {
         let mut facts = message.attributes.unwrap_or_default();
         let receives = facts.get(&Fact::ApproximateReceiveCount).and_then(|text| text.parse().ok()).unwrap_or(1);
@@ -95,6 +116,16 @@ fn most_receives(policy: &str) -> Option<u32> {
         .trim_matches('"')
         .parse()
         .ok()
+}
+
+/// SQS quotes a receipt that it refuses. The quote may have been cut short.
+fn without_receipt(mut failure: Failure, receipt: &str) -> Failure {
+    if let Some(start) = receipt.get(..RECEIPT_START).and_then(|start| failure.message.find(start)) {
+        let same = failure.message[start..].chars().zip(receipt.chars()).take_while(|(said, ours)| said == ours);
+        let length: usize = same.map(|(said, _)| said.len_utf8()).sum();
+        failure.message.replace_range(start..start + length, "RECEIPT");
+    }
+    failure
 }
 
 fn seconds(span: Duration) -> i32 {
@@ -126,19 +157,21 @@ impl JobQueue for SqsJobs {
             .visibility_timeout(seconds(self.lease()))
             .message_system_attribute_names(Fact::All)
             .message_attribute_names("All");
-        let messages = call("sqs:ReceiveMessage", self.name(), request.send()).await?.messages.unwrap_or_default();
+        let messages = self.send("sqs:ReceiveMessage", request.send()).await?.messages.unwrap_or_default();
         Ok(messages.into_iter().filter_map(|message| self.message(message)).collect())
     }
 
     async fn hide(&self, message: &Message, span: Duration) -> Result<(), Failure> {
         let request = self.client.change_message_visibility().queue_url(&self.url).receipt_handle(&message.receipt);
-        call("sqs:ChangeMessageVisibility", self.name(), request.visibility_timeout(seconds(span)).send())
-            .await
-            .map(drop)
+        let _turn = CALLS.acquire().await;
+        let sent = self.send("sqs:ChangeMessageVisibility", request.visibility_timeout(seconds(span)).send()).await;
+        sent.map(drop).map_err(|failure| without_receipt(failure, &message.receipt))
     }
 
     async fn delete(&self, message: &Message) -> Result<(), Failure> {
         let request = self.client.delete_message().queue_url(&self.url).receipt_handle(&message.receipt);
-        call("sqs:DeleteMessage", self.name(), request.send()).await.map(drop)
+        let _turn = CALLS.acquire().await;
+        let sent = self.send("sqs:DeleteMessage", request.send()).await;
+        sent.map(drop).map_err(|failure| without_receipt(failure, &message.receipt))
     }
 }

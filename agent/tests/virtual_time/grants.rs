@@ -11,11 +11,11 @@ use crate::world::{ONE, Options, World, pass};
 
 const TWO: Options = Options { queues: &["a", "b"], slots: 4, ..ONE };
 
-fn lane(queue: &str, share: u32, limit: u32) -> LaneGrant {
+pub fn lane(queue: &str, share: u32, limit: u32) -> LaneGrant {
     LaneGrant { name: queue.into(), queues: vec![queue.into()], share, limit, until: None, reserved: None }
 }
 
-fn granted(lanes: impl Into<Vec<LaneGrant>>) -> Arc<World> {
+pub fn granted(lanes: impl Into<Vec<LaneGrant>>) -> Arc<World> {
     let world = World::new();
     world.set_terms(Some(true));
     world.set("grant", Some(Grant { serial: 1, lanes: lanes.into() }));

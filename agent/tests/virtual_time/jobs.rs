@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use headcount_agent::Lifecycle;
+use headcount_core::FailureKind;
+use jiff::SignedDuration;
 use tokio::time::Instant;
 
 use crate::world::{ONE, Options, World, pass};
@@ -107,4 +109,43 @@ async fn a_warm_instance_takes_nothing_and_is_ready_only_once_in_service() {
     let entered = world.now();
     pass(10).await;
     assert!(world.done() == 1 && world.report().await.ready_at >= entered);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_a_renewal_or_a_hand_back_that_is_refused_for_good_is_not_tried_again() {
+    for kind in [FailureKind::Denied, FailureKind::Refused, FailureKind::Missing] {
+        for (call, seconds, jobs, spot_notice) in
+            [("delete", 1, 3, false), ("hide", 25, 1, false), ("hide", 25, 1, true)]
+        {
+            let world = World::new();
+            world.state().refused = Some((call, kind));
+            world.send("a", seconds, jobs);
+            world.start(ONE);
+            pass(1).await;
+            world.state().host.ends_at = spot_notice.then(|| world.now());
+            pass(27).await;
+            assert_eq!((world.started("a"), world.state().refusals as usize), (jobs, jobs), "{call} {kind:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn setting_the_wall_clock_moves_no_timer() {
+    for hours in [-24, 24] {
+        let world = World::new();
+        world.send("a", 90, 1);
+        world.send("a", 900, 1);
+        world.start(Options { slots: 3, job_timeout: Some(Duration::from_secs(600)), ..ONE });
+        pass(1).await;
+        world.state().host.ends_at = Some(world.now() + Duration::from_secs(120));
+        pass(10).await;
+        world.state().clock_error = SignedDuration::from_hours(hours);
+        let writes = world.state().writes;
+        pass(85).await;
+        assert_eq!((world.done(), world.running("a"), world.receives()), (1, 1, 2), "{hours}");
+        assert!(world.state().messages[1].visible_at > Instant::now());
+        assert_eq!(world.state().writes - writes, 8);
+        pass(15).await;
+        assert_eq!(world.running("a"), 0, "{hours}");
+    }
 }

@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_agent::jobs::{JobQueue, Jobs, Message, Runner, Settings};
-use headcount_agent::{Agent, CancellationToken, Host, HostState, Membership};
+use headcount_agent::jobs::{JobQueue, Jobs, Message, RunError, Runner, Settings};
+use headcount_agent::{Agent, CancellationToken, Host, HostState, Membership, Work};
 use headcount_core::handshake::{AgentRecord, Drain, Phase, Report};
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::AgentBook;
 use headcount_engine::store::{Item, MemoryStore, Store, Update, Updated};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -41,6 +41,14 @@ pub struct State {
     pub host: HostState,
     pub store_fault: Option<FailureKind>,
     pub queue_down: bool,
+    /// A call of the queue's, by its name in `JobQueue`, that fails; and how often it has.
+    pub refused: Option<(&'static str, FailureKind)>,
+    pub refusals: u32,
+    /// No job can be started, and the runner knows that beforehand or finds it out by trying.
+    pub broken: bool,
+    pub short_of_files: bool,
+    /// How wrong the agent's wall clock is.
+    pub clock_error: SignedDuration,
     pub most_receives: Option<u32>,
 }
 
@@ -83,10 +91,15 @@ impl World {
     pub fn start(self: &Arc<Self>, Options { queues, slots, job_timeout, retire_after }: Options) -> Running {
         let queues = queues.iter().map(|name| Arc::new(Queue(self.clone(), name)) as _).collect();
         let jobs = Jobs::new(Settings { queues, runner: self.clone(), slots, job_timeout, seed: 1 });
+        self.drive(jobs, retire_after)
+    }
+
+    pub fn drive(self: &Arc<Self>, work: impl Work + 'static, retire_after: Option<Duration>) -> Running {
         let pool = Some(Membership { store: self.clone(), pool: "pool".into(), key: KEY.into(), retire_after });
         let (world, sigterm) = (self.clone(), CancellationToken::new());
-        let agent = Agent { clock: Arc::new(move || world.now()), host: self.clone(), pool, seed: 2 };
-        Running { task: tokio::spawn(agent.run(jobs, sigterm.clone().cancelled_owned())), sigterm }
+        let clock = Arc::new(move || world.now() + world.state().clock_error);
+        let agent = Agent { clock, host: self.clone(), pool, seed: 2 };
+        Running { task: tokio::spawn(agent.run(work, sigterm.clone().cancelled_owned())), sigterm }
     }
 
     pub fn send(&self, queue: &'static str, body: impl ToString, count: usize) {
@@ -184,23 +197,36 @@ impl Host for World {
 
 #[async_trait]
 impl Runner for World {
-    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), String> {
+    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), RunError> {
+        let is_short = self.state().short_of_files;
+        if let Some(why) = self.trouble().or(is_short.then(|| "too many open files".to_owned())) {
+            return Err(RunError::NotStarted(why));
+        }
         self.state().started.push(queue.to_owned());
-        let seconds = message.body.parse().map_err(|_| "it failed")?;
+        let seconds = message.body.parse().map_err(|_| RunError::Failed("it failed".to_owned()))?;
         self.state().running.push(queue.to_owned());
         stop.run_until_cancelled(pass(seconds)).await;
         let running = &mut self.state().running;
         running.swap_remove(running.iter().position(|name| name == queue).unwrap());
         Ok(())
     }
+
+    fn trouble(&self) -> Option<String> {
+        self.state().broken.then(|| "the program is gone".to_owned())
+    }
 }
 
 struct Queue(Arc<World>, &'static str);
 
 impl Queue {
-    async fn call(&self) -> Result<MutexGuard<'_, State>, Failure> {
+    async fn call(&self, name: &str) -> Result<MutexGuard<'_, State>, Failure> {
         sleep(STEP).await;
-        Some(self.0.state()).filter(|state| !state.queue_down).ok_or(Failure::uncertain("injected"))
+        let mut state = self.0.state();
+        if let Some((_, kind)) = state.refused.filter(|(refused, _)| *refused == name) {
+            state.refusals += 1;
+            return Err(Failure::new(kind, "not allowed"));
+        }
+        Some(state).filter(|state| !state.queue_down).ok_or(Failure::uncertain("injected"))
     }
 }
 
@@ -219,7 +245,7 @@ impl JobQueue for Queue {
         self.0.state().polls += 1;
         let until = Instant::now() + wait;
         loop {
-            let (mut state, now) = (self.call().await?, Instant::now());
+            let (mut state, now) = (self.call("receive").await?, Instant::now());
             let most_receives = state.most_receives;
             let all = state.messages.iter_mut().enumerate();
             let visible = all.filter(|(_, it)| it.queue == self.1 && !it.deleted && it.visible_at <= now);
@@ -236,12 +262,12 @@ impl JobQueue for Queue {
     }
 
     async fn hide(&self, message: &Message, span: Duration) -> Result<(), Failure> {
-        self.call().await?.messages[message.id.parse::<usize>().unwrap()].visible_at = Instant::now() + span;
+        self.call("hide").await?.messages[message.id.parse::<usize>().unwrap()].visible_at = Instant::now() + span;
         Ok(())
     }
 
     async fn delete(&self, message: &Message) -> Result<(), Failure> {
-        self.call().await?.messages[message.id.parse::<usize>().unwrap()].deleted = true;
+        self.call("delete").await?.messages[message.id.parse::<usize>().unwrap()].deleted = true;
         Ok(())
     }
 }

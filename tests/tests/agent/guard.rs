@@ -177,3 +177,36 @@ fn a_guard_that_is_stopped_hands_over_to_the_next_and_the_last_leaves_no_lock() 
     assert!(second.terminate()?.success() && !lock.exists());
     Ok(())
 }
+
+/// Takes signals and sets its title as Sidekiq 6.4 does. Its one job lasts until the file `done` is there.
+const LIKE_SIDEKIQ: &str = r#"$| = 1;
+    $SIG{TSTP} = sub { $quiet = " stopping"; print "got TSTP\n" };
+    $SIG{TERM} = sub { print "got TERM with $busy busy\n"; exit };
+    while (1) {
+        $busy = -e "done" ? 0 : 1;
+        $0 = "sidekiq 6.4.1 shop [$busy of 10 busy]$quiet";
+        print "fetching\n" unless $said++;
+        select undef, undef, undef, 0.1;
+    }"#;
+
+#[tokio::test]
+async fn sidekiq_is_quieted_and_gets_its_signal_once_idle_unless_the_guard_itself_is_stopped() -> Result<()> {
+    for cause in [None, Some(Signal::SIGKILL), Some(Signal::SIGTERM)] {
+        let rig = Rig::new()?;
+        let mut guard = Process::spawn(rig.member()?.args(["guard", "--", "perl", "-e", LIKE_SIDEKIQ]))?;
+        guard.wait_for_output("fetching")?;
+        match cause {
+            None => rig.record().ask().await?,
+            Some(signal) => guard.signal(signal)?,
+        }
+        if cause != Some(Signal::SIGTERM) {
+            wait_until("the quiet signal", || guard.output().contains("got TSTP"))?;
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            rig.release("done")?;
+        }
+        wait_until("the stop signal", || guard.output().contains("got TERM"))?;
+        let busy = u32::from(cause == Some(Signal::SIGTERM));
+        assert!(guard.output().contains(&format!("got TERM with {busy} busy")), "{cause:?}: {}", guard.output());
+    }
+    Ok(())
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use headcount_engine::AgentBook;
+use headcount_engine::store::Update;
 use headcount_testbed::{NOWHERE, Process};
 use headcount_tests::agents::{MockMetadata, instance_arn};
 use headcount_tests::aws::{Fault, Proxy, unique};
@@ -94,5 +95,32 @@ async fn the_marker_file_turns_a_drain_down() -> Result<()> {
     Process::spawn(rig.member()?.args(["guard", "--lock", "gate"]))?.wait_for_output("taking jobs")?;
     let record = record.read().await?;
     assert!(record.drain.is_none() && record.report.unwrap().exempt);
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_a_worker_id_the_key_is_the_one_that_the_pools_fleet_uses() -> Result<()> {
+    const ID: &str = "i-0123456789abcdef0";
+    let (metadata, arn, named) = (MockMetadata::start(ID)?, instance_arn(ID), format!("pool/{ID}"));
+    metadata.give_spot_notice(Timestamp::now() + Duration::from_secs(120));
+    for (fleet, id, key, is_ec2) in [
+        (None, ID, arn.as_str(), true),
+        (None, &arn, &arn, true),
+        (Some("asg workers"), ID, &arn, true),
+        (Some("spot-fleet sfr-1"), "host-7", &arn, true),
+        (Some("command workers"), ID, &named, true),
+        (Some("processes workers"), "one", "pool/one", false),
+        (None, "one", "pool/one", false),
+    ] {
+        let (rig, front) = (Rig::new()?, Proxy::start(metadata.url())?);
+        let terms = Update { set: vec![("fleet".into(), fleet.map(|it| format!("{it:?}")))], ..Update::default() };
+        rig.record().book.0.update("terms#pool", &terms).await?;
+        let mut command = rig.member()?;
+        command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", if is_ec2 { metadata.url() } else { front.url() });
+        let mut agent = Process::spawn(command.env("HEADCOUNT_WORKER_ID", id).args(["guard", "--lock", "gate"]))?;
+        agent.wait_for_output(if is_ec2 { "Spot interruption" } else { "taking jobs" })?;
+        assert!(agent.output().contains(&format!("key={key:?}")), "{fleet:?}: {}", agent.output());
+        assert!(front.calls().is_empty());
+    }
     Ok(())
 }

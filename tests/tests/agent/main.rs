@@ -3,7 +3,10 @@
 mod example_stack;
 mod fleet;
 mod guard;
+mod logs;
 mod machine;
+mod processes;
 mod rig;
 mod run;
+mod trouble;
 mod usage;

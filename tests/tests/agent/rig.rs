@@ -1,6 +1,7 @@
 //! What these tests share: an account, a folder for jobs to leave traces in, and the scaler's part played by hand.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -69,6 +70,13 @@ impl Rig {
         Process::spawn(self.agent()?.args(["run", "--queue", queue]).args(options).args(["--", "sh", "-c", script]))
     }
 
+    /// Puts a program in place in one step.
+    pub fn install(&self, name: &str, contents: &str) -> Result<()> {
+        let draft = self.home.write("draft", contents)?;
+        std::fs::set_permissions(&draft, PermissionsExt::from_mode(0o755))?;
+        Ok(std::fs::rename(draft, self.path(name))?)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
     }
@@ -89,6 +97,20 @@ impl Rig {
     pub fn release(&self, name: &str) -> Result<()> {
         self.home.write(name, "").map(drop)
     }
+}
+
+/// `command`, as the last arguments of `wrapper`.
+pub fn under(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.current_dir(command.get_current_dir().unwrap());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => outer.env(name, value),
+            None => outer.env_remove(name),
+        };
+    }
+    outer
 }
 
 pub fn append(path: &std::path::Path, line: &str) {
@@ -124,6 +146,10 @@ impl Record {
 
     pub async fn phase(&self) -> Result<Option<Phase>> {
         Ok(self.read().await?.drain.map(|drain| drain.phase))
+    }
+
+    pub async fn trouble(&self) -> Result<Option<String>> {
+        Ok(self.read().await?.report.and_then(|report| report.trouble))
     }
 
     pub async fn set_drain(&self, to: Option<Drain>) -> Result<()> {
