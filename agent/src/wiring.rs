@@ -58,7 +58,7 @@ pub fn guard(args: cli::Guard) -> Result<()> {
             (_, Some(program), _) => {
                 tracing::info!(
                     "a drain stops the worker with {}; if it then cuts its jobs off after a timeout of its own, \
-                     set that above your longest job",
+                     set that above your longest job (Sidekiq's jobs are waited for first)",
                     args.signal
                 );
                 Box::new(Wrapped::new(program, args.signal, Reaper::start(claim.as_ref())?, claim.clone()))
