@@ -174,6 +174,8 @@ fn open(path: &Path) -> Fallible<Connection> {
              COMMIT;"
         ))?;
     }
+    // A read opens the journal, which nobody then removes while this connection lasts.
+    read(&connection, "")?;
     Ok(connection)
 }
 
