@@ -1,7 +1,7 @@
 //! What an on-call engineer does: `pause`, `resume`, `status` and `explain`.
 
 use anyhow::Result;
-use headcount_testbed::{Process, wait_until};
+use headcount_testbed::{Process, binary, wait_until};
 
 use crate::site::{Site, pool, says};
 
@@ -108,4 +108,40 @@ fn status_is_live_and_gives_many_pools_a_line_each() -> Result<()> {
     watch.wait_for_output("a: 30 waiting")?;
     site.set_waiting("a", 31)?;
     watch.wait_for_output("a: 31 waiting")
+}
+
+/// A pool of local workers with this command line, 30 waiting jobs in each of two queues, and a max of 2.
+fn pool_of_agents(command: &str, more: &str) -> Result<Site> {
+    let queue = |name| format!("{{ kind = 'command', name = '{name}', command = ['cat', 'jobs.queue'] }}");
+    let site = Site::new(&format!(
+        "interval = '200ms'\n[pools.jobs]\nqueues = [{}, {}]\nfleet = {{ kind = 'processes', command = {command} }}\n\
+         workers = 'agent'\nmax = 2\n{more}",
+        queue("mail"),
+        queue("reports")
+    ))?;
+    site.set_waiting("jobs", 30)?;
+    Ok(site)
+}
+
+/// Workers outlive the daemon, so each is run by a shell that stops it once the site's folder has gone.
+fn until_the_site_goes(worker: &str) -> String {
+    format!("['sh', '-c', 'RUNTIME_DIRECTORY=. {worker} & while [ -e headcount.toml ]; do sleep 0.2; done; kill $!']")
+}
+
+#[test]
+fn status_gives_the_cause_when_a_guard_has_no_queue() -> Result<()> {
+    let guard = format!("{} guard -- sleep 600", binary("headcount-agent")?.display());
+    let site = pool_of_agents(&until_the_site_goes(&guard), "")?;
+    let daemon = site.daemon()?;
+    wait_until("the gauge", || daemon.metric("workers_not_working", "jobs") == Some(2.0))?;
+    says(&site.out("status")?, &["WORKERS NOT WORKING", "Trouble", "the guard has no --queue"]);
+    Ok(())
+}
+
+#[test]
+fn workers_whose_agents_never_report_are_flagged() -> Result<()> {
+    let site = pool_of_agents(&until_the_site_goes("sleep 600"), "boot_time = '1s'\nboot_deadline = '1s'")?;
+    let daemon = site.daemon()?;
+    wait_until("the gauge", || daemon.metric("workers_not_working", "jobs") >= Some(1.0))?;
+    wait_until("the flag", || site.out("status").is_ok_and(|status| status.contains("WORKERS NOT WORKING")))
 }
