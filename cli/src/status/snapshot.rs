@@ -5,7 +5,7 @@ use std::time::Duration;
 use headcount_core::config::{Pool, Release};
 use headcount_core::handshake::Report;
 use headcount_core::time::{HOUR, since};
-use headcount_core::{Billing, Failure, Pause, Summary, Worker, WorkerId, WorkerState, decide};
+use headcount_core::{Billing, Failure, Memory, Pause, Summary, Worker, WorkerId, WorkerState, decide};
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -117,7 +117,7 @@ impl PoolStatus {
             dry_run: pool.dry_run,
             pause: observation.pause.filter(|pause| pause.holds_at(now)),
             queues,
-            workers: workers.map(|worker| WorkerStatus::of(worker, pool, now)).collect(),
+            workers: workers.map(|worker| WorkerStatus::of(worker, pool, &plan.memory, now)).collect(),
             summary: plan.summary,
             action: decision.what(),
             reason: decision.why(),
@@ -130,9 +130,9 @@ impl PoolStatus {
 }
 
 impl WorkerStatus {
-    fn of(worker: &Worker, pool: &Pool, now: Timestamp) -> Self {
+    fn of(worker: &Worker, pool: &Pool, memory: &Memory, now: Timestamp) -> Self {
         let report = worker.agent.report.as_ref();
-        let is_silent = report.is_some_and(|report| report.is_silent(now));
+        let is_silent = memory.is_silent(worker, now);
         let reported = report.filter(|_| !is_silent).and_then(|report| report.trouble.clone());
         let trouble = worker.trouble.clone().or(reported).filter(|_| worker.is_live());
         let state = match (worker.state, report) {
