@@ -194,6 +194,7 @@ async fn sidekiq_is_quieted_and_gets_its_signal_once_idle_unless_the_guard_itsel
     for cause in [None, Some(Signal::SIGKILL), Some(Signal::SIGTERM)] {
         let rig = Rig::new()?;
         let mut guard = Process::spawn(rig.member()?.args(["guard", "--", "perl", "-e", LIKE_SIDEKIQ]))?;
+        guard.wait_for_output("started the worker")?;
         guard.wait_for_output("fetching")?;
         match cause {
             None => rig.record().ask().await?,
