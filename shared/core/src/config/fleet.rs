@@ -1,5 +1,7 @@
 //! The settings of each kind of fleet.
 
+mod canonical;
+
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -56,7 +58,7 @@ impl FleetConfig {
         }
     }
 
-    /// Names the fleet. Two settings that give the same text are the same fleet.
+    /// Names the fleet, as it is spelt in the settings. Its state is stored under this, so the text must never change.
     pub fn identity(&self) -> String {
         let name = match self {
             Self::Asg(fleet) => fleet.name.clone(),
@@ -192,7 +194,7 @@ pub struct HerokuFleet {
     pub api_key: Secret,
     /// The Platform API's address, in place of "https://api.heroku.com".
     pub api_url: Option<Address>,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
 }
 
@@ -276,7 +278,7 @@ pub struct DockerFleet {
     pub stop_signal: StopSignal,
     /// The engine's address. The default is DOCKER_HOST, then "unix:///var/run/docker.sock".
     pub host: Option<Address>,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
     /// A client certificate followed by its key.
     pub client_cert: Option<Pem>,
@@ -290,7 +292,7 @@ pub struct SwarmFleet {
     pub service: String,
     /// A manager's address. The default is DOCKER_HOST, then "unix:///var/run/docker.sock".
     pub host: Option<Address>,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
     /// A client certificate followed by its key.
     pub client_cert: Option<Pem>,
@@ -309,7 +311,7 @@ pub struct MarathonFleet {
     pub password: Option<Secret>,
     /// A DC/OS authentication token, in place of a user.
     pub token: Option<Secret>,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
 }
 
