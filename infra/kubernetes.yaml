@@ -1,7 +1,7 @@
 # The daemon in the namespace of the workloads that it steers. Build the image from infra/Dockerfile, put its name and
 # your own pools below, and then:
 #
-#   kubectl create secret generic headcount --from-literal=RABBIT_PASSWORD=...
+#   kubectl create secret generic headcount --from-literal=REDIS_PASSWORD=...
 #   kubectl apply -f infra/kubernetes.yaml
 #   kubectl exec deploy/headcount -- headcount status --config /etc/headcount/headcount.toml
 #
@@ -15,10 +15,13 @@ data:
     state = "/var/lib/headcount/headcount.state"
 
     [pools.worker]
-    queues = [{ kind = "rabbitmq", url = "http://rabbitmq:15672", name = "jobs", password = "env:RABBIT_PASSWORD" }]
+    queues = [{ kind = "redis", url = "redis://redis:6379/0", layout = "celery", name = "celery", password = "env:REDIS_PASSWORD" }]
     fleet = { kind = "kubernetes", deployment = "worker" }
     rule = { kind = "wait-target", wait = "2m" }
     min = 0
+    # Safe here, because this layout also hears whether Celery's workers are busy. With any other queue it is safe only
+    # if a job stays in the queue until it is done, which on RabbitMQ or SQS takes Celery's task_acks_late.
+    workers = "unknown"
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -36,6 +39,12 @@ rules:
   - apiGroups: [apps]
     resources: [deployments/scale, statefulsets/scale]
     verbs: [get, patch]
+  # To mark each workload as ours, so that a second Headcount leaves it alone. This also allows any other change to
+  # those that it names. Without it, they are steered unmarked.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    resourceNames: [worker]
+    verbs: [patch]
   # To choose which pod goes.
   - apiGroups: [""]
     resources: [pods]

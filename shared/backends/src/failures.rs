@@ -1,6 +1,7 @@
 //! Makes failures that are exact about what may have happened, and that quote no secret.
 
 use std::error::Error;
+use std::fmt::Display;
 use std::time::Duration;
 
 use headcount_core::{Failure, FailureKind};
@@ -9,8 +10,10 @@ use serde::de::DeserializeOwned;
 /// The longest wait for one reply. It is inside the engine's limit, so that the failure can say who was slow.
 pub(crate) const REPLY_TIME: Duration = Duration::from_secs(8);
 /// The most that is read of one reply.
-pub(crate) const REPLY_BYTES: usize = 32 << 20;
+pub(crate) const REPLY_BYTES: usize = 16 << 20;
 const QUOTED_CHARS: usize = 300;
+/// Secrets are looked for far beyond what is quoted, so that none is cut in two and half shown.
+const SEARCHED_BYTES: usize = 1 << 20;
 
 /// For a failure on the way to a write that was therefore never sent.
 pub(crate) fn unsent(failure: Failure) -> Failure {
@@ -25,12 +28,17 @@ pub(crate) fn midway(failure: Failure) -> Failure {
     Failure::uncertain(failure)
 }
 
+/// For a call that changed nothing, and whose cause passes by itself.
+pub(crate) fn not_yet(why: impl Display) -> Failure {
+    Failure::new(FailureKind::NotYet, why)
+}
+
 pub(crate) fn too_slow(source: &str) -> Failure {
     Failure::uncertain(format!("{source} gave no answer within {}s", REPLY_TIME.as_secs()))
 }
 
-pub(crate) fn too_large(source: &str) -> Failure {
-    Failure::uncertain(format!("{source} gave an answer of more than {} MiB", REPLY_BYTES >> 20))
+pub(crate) fn too_large(source: &str, limit: usize) -> Failure {
+    Failure::uncertain(format!("{source} gave an answer of more than {} MiB", limit >> 20))
 }
 
 pub(crate) fn no_such_worker(worker: &str) -> Failure {
@@ -39,7 +47,12 @@ pub(crate) fn no_such_worker(worker: &str) -> Failure {
 
 /// The innermost cause, which says most and names no URL.
 pub(crate) fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+    error.source().map_or_else(|| short(&error.to_string()), root_cause)
+}
+
+/// Another's words as one short line.
+pub(crate) fn short(text: &str) -> String {
+    text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(QUOTED_CHARS).collect()
 }
 
 /// The secrets that went into a call, which its other end could say back.
@@ -53,8 +66,9 @@ impl Hidden {
 
     /// Another's words as one short line, without the secrets.
     pub fn quote(&self, text: &str) -> String {
-        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"));
-        text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(QUOTED_CHARS).collect()
+        let text = text.trim();
+        let start = &text[..text.floor_char_boundary(SEARCHED_BYTES)];
+        short(&self.0.iter().fold(start.to_owned(), |text, secret| text.replace(secret, "[secret]")))
     }
 
     /// Reads JSON. The parser's own message is kept only where it quotes no value.

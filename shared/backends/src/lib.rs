@@ -9,7 +9,8 @@
         feature = "command",
         feature = "docker",
         feature = "kubernetes",
-        feature = "rabbitmq"
+        feature = "rabbitmq",
+        feature = "redis"
     )),
     allow(dead_code, unused_variables)
 )]
@@ -20,8 +21,10 @@ mod fleets;
 #[cfg(feature = "command")]
 mod program;
 mod queues;
-#[cfg(any(feature = "web", feature = "kubernetes"))]
+#[cfg(feature = "web")]
 mod reply;
+#[cfg(any(feature = "web", feature = "redis"))]
+mod tls;
 #[cfg(feature = "web")]
 mod web;
 
@@ -59,13 +62,13 @@ pub fn fleet(pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> 
         #[cfg(feature = "heroku")]
         FleetConfig::Heroku(settings) => Ok(Arc::new(fleets::heroku::Heroku::new(settings, context))),
         #[cfg(feature = "kubernetes")]
-        FleetConfig::Kubernetes(settings) => Ok(Arc::new(fleets::kubernetes::Kubernetes::new(settings, context))),
+        FleetConfig::Kubernetes(settings) => Ok(Arc::new(fleets::kubernetes::Kubernetes::new(settings, pool, context))),
         #[cfg(feature = "docker")]
         FleetConfig::Docker(settings) => Ok(Arc::new(fleets::docker::Containers::new(settings, pool, context)?)),
         #[cfg(feature = "docker")]
         FleetConfig::Swarm(settings) => Ok(Arc::new(fleets::docker::Swarm::new(settings, context)?)),
         #[cfg(feature = "marathon")]
-        FleetConfig::Marathon(settings) => Ok(Arc::new(fleets::marathon::Marathon::new(settings, context))),
+        FleetConfig::Marathon(settings) => Ok(Arc::new(fleets::marathon::Marathon::new(settings, pool, context))),
         #[cfg(feature = "processes")]
         FleetConfig::Processes(settings) => Ok(Arc::new(fleets::processes::Processes::new(settings, pool, context)?)),
         #[cfg(feature = "command")]

@@ -1,6 +1,6 @@
 //! Runs a user's program, with no shell, for a bounded time and a bounded output.
 
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 
 use headcount_core::Failure;
 use headcount_core::config::{CommandLine, SecretVariables, Variables};
@@ -11,7 +11,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use crate::Context;
-use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, too_large, too_slow};
+use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, not_yet, too_large, too_slow};
+
+/// `EX_TEMPFAIL`: the program has changed nothing, and the same call may succeed later.
+const TRY_AGAIN: i32 = 75;
 
 /// The environment in which a back end's programs run.
 pub(crate) struct Runner {
@@ -22,11 +25,28 @@ pub(crate) struct Runner {
 
 pub(crate) struct Printed {
     source: String,
+    status: ExitStatus,
     output: Vec<u8>,
+    errors: Vec<u8>,
     hidden: Hidden,
 }
 
 impl Printed {
+    /// A program that fails may have done part of its work.
+    pub fn ok(self) -> Result<Self, Failure> {
+        if self.status.success() {
+            return Ok(self);
+        }
+        let last_line = self.errors.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
+        let said = last_line.map(|line| format!(": {}", self.quote(&String::from_utf8_lossy(line))));
+        let message = format!("{} failed ({}){}", self.source, self.status, said.unwrap_or_default());
+        Err(if self.status.code() == Some(TRY_AGAIN) { not_yet(message) } else { Failure::uncertain(message) })
+    }
+
+    pub fn quote(&self, text: &str) -> String {
+        self.hidden.quote(text)
+    }
+
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         self.hidden.parse(&self.source, &self.output)
     }
@@ -48,9 +68,9 @@ impl Drop for Overrun {
 }
 
 impl Runner {
-    /// A program that fails may have done part of its work, so only one that never started is a refusal.
+    /// Returns what it printed, whatever its exit status.
     pub async fn run(&self, line: &CommandLine, more: &[&str]) -> Result<Printed, Failure> {
-        let source = format!("the program {}", line.program);
+        let source = format!("the program {}", line.shown());
         let variables = self.context.variables(&self.env, &self.secrets).await?;
         let mut hidden = Hidden::default();
         self.secrets.keys().for_each(|name| hidden.add(&variables[name]));
@@ -84,12 +104,7 @@ impl Runner {
             status.map_err(Failure::uncertain)
         };
         let status = tokio::time::timeout(REPLY_TIME, ended).await.map_err(|_| too_slow(&source))??;
-        if status.success() {
-            return Ok(Printed { source, output, hidden });
-        }
-        let errors = String::from_utf8_lossy(&errors);
-        let said = errors.trim().lines().last().map(|line| format!(": {}", hidden.quote(line))).unwrap_or_default();
-        Err(Failure::uncertain(format!("{source} failed ({status}){said}")))
+        Ok(Printed { source, status, output, errors, hidden })
     }
 }
 
@@ -100,5 +115,5 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>, source: 
     if let Some(pipe) = pipe {
         pipe.take(REPLY_BYTES as u64 + 1).read_to_end(into).await.map_err(Failure::uncertain)?;
     }
-    if into.len() > REPLY_BYTES { Err(too_large(source)) } else { Ok(()) }
+    if into.len() > REPLY_BYTES { Err(too_large(source, REPLY_BYTES)) } else { Ok(()) }
 }

@@ -5,7 +5,10 @@ use http::{HeaderMap, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::failures::Hidden;
+use crate::failures::{Hidden, too_large};
+
+/// Untyped JSON takes many times its size in memory, so less of it is read.
+const UNTYPED_BYTES: usize = 1 << 20;
 
 pub(crate) struct Reply {
     /// Who answered, as in "RabbitMQ at https://rabbit:15671".
@@ -33,13 +36,18 @@ impl Reply {
         self.hidden.parse(&self.source, &self.body)
     }
 
+    /// As [`Self::json`], for a type that holds a `serde_json::Value`.
+    pub fn untyped_json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        if self.body.len() > UNTYPED_BYTES { Err(too_large(&self.source, UNTYPED_BYTES)) } else { self.json() }
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
     /// The service's own words on an error.
     pub fn message(&self) -> Option<String> {
-        let body: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        let body: serde_json::Value = self.untyped_json().unwrap_or_default();
         let said = ["message", "reason", "error_description"].iter().find_map(|key| body[key].as_str());
         said.or(self.header("x-ms-error-code")).map(|text| self.hidden.quote(text))
     }

@@ -9,12 +9,13 @@ use headcount_core::Failure;
 use headcount_core::config::Pem;
 use headcount_engine::{ExposeSecret, SecretString};
 use http::{HeaderValue, Method};
-use reqwest::{Certificate, Client, Identity, Request};
+use reqwest::{Client, Identity, Request};
 use url::{Host, Url};
 
 use crate::context::{Context, Kept};
 use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, root_cause, too_large, too_slow};
 use crate::reply::Reply;
+use crate::tls;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Shorter than the time after which common servers close an idle connection.
@@ -69,7 +70,7 @@ impl Web {
         self.clients[usize::from(tls)][usize::from(direct)].get(&pems, async { self.build(tls, direct, &pems) }).await
     }
 
-    fn build(&self, tls: bool, direct: bool, [ca, client_cert]: &[Option<String>; 2]) -> Result<Client, Failure> {
+    fn build(&self, is_tls: bool, direct: bool, [ca, client_cert]: &[Option<String>; 2]) -> Result<Client, Failure> {
         let mut builder = Client::builder()
             .user_agent(concat!("headcount/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -77,17 +78,14 @@ impl Web {
             .pool_idle_timeout(IDLE_TIME)
             .pool_max_idle_per_host(16);
         if let Some(ca) = ca {
-            let roots = Certificate::from_pem_bundle(ca.as_bytes()).ok().filter(|roots| !roots.is_empty());
-            let unusable = || Failure::refused("ca_file holds no certificate; give one in PEM form");
-            builder = builder.tls_certs_only(roots.ok_or_else(unusable)?);
-        } else if !tls {
-            // Plain HTTP then needs no system certificates, which take memory and which small images lack.
-            builder = builder.tls_certs_only([]);
-        }
-        if let Some(pem) = client_cert {
+            builder = builder.tls_backend_preconfigured(tls::trusting(tls::certificates(ca), client_cert.as_deref())?);
+        } else if let Some(pem) = client_cert {
             let unusable =
                 |_| Failure::refused("client_cert cannot be read; give a certificate and its key in PEM form");
             builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unusable)?);
+        } else if !is_tls {
+            // Plain HTTP then needs no system certificates, which take memory and which small images lack.
+            builder = builder.tls_certs_only([]);
         }
         if let Some(socket) = &self.route.socket {
             builder = builder.unix_socket(socket.as_path());
@@ -147,9 +145,13 @@ impl Call<'_> {
         self.authorized("Basic ", &BASE64_STANDARD.encode(format!("{user}:{password}"))).hiding(password)
     }
 
-    pub fn json(mut self, body: &serde_json::Value) -> Self {
-        *self.request.body_mut() = Some(body.to_string().into());
-        self.header("content-type", "application/json")
+    pub fn json(self, body: &serde_json::Value) -> Self {
+        self.body("application/json", body.to_string())
+    }
+
+    pub fn body(mut self, content_type: &str, body: String) -> Self {
+        *self.request.body_mut() = Some(body.into());
+        self.header("content-type", content_type)
     }
 
     pub fn within(mut self, limit: Duration) -> Self {
@@ -170,7 +172,11 @@ impl Call<'_> {
         let broken = |error: reqwest::Error| match error.without_url() {
             error if error.is_connect() => {
                 let cause = root_cause(&error);
-                let fix = if cause.contains("UnknownIssuer") { "; if its CA is private, set ca_file" } else { "" };
+                let fix = if tls::is_untrusted(&cause) {
+                    "; if it is self-signed or its CA is private, set ca_file"
+                } else {
+                    ""
+                };
                 Failure::refused(format!("{source} cannot be reached: {cause}{fix}"))
             }
             error if error.is_timeout() => too_slow(&source),
@@ -187,7 +193,7 @@ impl Call<'_> {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             if body.len() + chunk.len() > REPLY_BYTES {
-                return Err(too_large(&source));
+                return Err(too_large(&source, REPLY_BYTES));
             }
             body.extend_from_slice(&chunk);
         }

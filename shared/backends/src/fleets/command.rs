@@ -1,19 +1,25 @@
 //! Any programs that report and set a fleet's size.
 
+use std::sync::Mutex;
+
 use async_trait::async_trait;
 use headcount_core::config::{CommandFleet, Pool};
-use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
+use headcount_core::{Failure, FleetReading, Timestamp, Victims, Worker, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
 use serde::Deserialize;
 
-use super::{POOL, worker};
-use crate::Context;
+use super::{POOL, check_listed, worker};
+use crate::context::{Context, locked};
 use crate::failures::{no_such_worker, unsent};
 use crate::program::Runner;
+
+const LONGEST_ID: usize = 512;
 
 pub struct Command {
     settings: CommandFleet,
     runner: Runner,
+    /// The size that was last read or set.
+    last_size: Mutex<Option<u32>>,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +37,14 @@ struct Listed {
     #[serde(default)]
     booting: bool,
     launched: Option<Timestamp>,
+    trouble: Option<String>,
+}
+
+impl From<Listed> for Worker {
+    fn from(listed: Listed) -> Self {
+        let state = if listed.booting { WorkerState::Booting } else { WorkerState::InService };
+        Self { trouble: listed.trouble, ..worker(&listed.id, state, listed.launched) }
+    }
 }
 
 impl Command {
@@ -40,12 +54,25 @@ impl Command {
         Self {
             settings: settings.clone(),
             runner: Runner { context: context.clone(), env, secrets: settings.secrets.clone() },
+            last_size: Mutex::default(),
         }
     }
 
     async fn size(&self) -> Result<Size, Failure> {
-        let printed = self.runner.run(&self.settings.get, &[]).await?;
-        if printed.is_object() { printed.json() } else { Ok(Size { size: printed.json()?, workers: Vec::new() }) }
+        let printed = self.runner.run(&self.settings.get, &[]).await?.ok()?;
+        if !printed.is_object() {
+            return Ok(Size { size: printed.json()?, workers: Vec::new() });
+        }
+        let mut size: Size = printed.json()?;
+        let source = format!("the program {}", self.settings.get.shown());
+        check_listed(&source, size.workers.len())?;
+        if size.workers.iter().any(|listed| listed.id.len() > LONGEST_ID) {
+            return Err(Failure::uncertain(format!("{source} gave an id of more than {LONGEST_ID} bytes")));
+        }
+        for listed in &mut size.workers {
+            listed.trouble = listed.trouble.as_ref().map(|why| printed.quote(why)).filter(|why| !why.is_empty());
+        }
+        Ok(size)
     }
 }
 
@@ -54,17 +81,27 @@ impl Fleet for Command {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let Size { size, workers } = self.size().await?;
         let by_name = self.settings.release.is_some() && !workers.is_empty();
-        let state = |listed: &Listed| if listed.booting { WorkerState::Booting } else { WorkerState::InService };
+        *locked(&self.last_size) = Some(size);
         Ok(FleetReading {
             desired: size,
-            workers: workers.iter().map(|listed| worker(&listed.id, state(listed), listed.launched)).collect(),
+            workers: workers.into_iter().map(Worker::from).collect(),
             victims: if by_name { Victims::Named } else { Victims::Any },
             ..FleetReading::default()
         })
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
-        self.runner.run(&self.settings.set, &[&to.to_string()]).await.map(drop)
+        let before = locked(&self.last_size).take();
+        let Err(failure) = self.runner.run(&self.settings.set, &[&to.to_string()]).await?.ok() else {
+            *locked(&self.last_size) = Some(to);
+            return Ok(());
+        };
+        // A program that has failed and left the size as it was has refused this one, and may take a smaller one.
+        if failure.may_have_taken_effect() && self.size().await.is_ok_and(|now| Some(now.size) == before) {
+            *locked(&self.last_size) = before;
+            return Err(Failure::refused(failure));
+        }
+        Err(failure)
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
@@ -74,6 +111,6 @@ impl Fleet for Command {
         if !self.size().await.map_err(unsent)?.workers.iter().any(|listed| listed.id == worker) {
             return Err(no_such_worker(worker));
         }
-        self.runner.run(release, &[worker, if shrink { "shrink" } else { "replace" }]).await.map(drop)
+        self.runner.run(release, &[worker, if shrink { "shrink" } else { "replace" }]).await?.ok().map(drop)
     }
 }

@@ -10,18 +10,31 @@ pub mod heroku;
 pub mod kubernetes;
 #[cfg(feature = "marathon")]
 pub mod marathon;
+#[cfg(any(feature = "docker", feature = "kubernetes"))]
+mod mark;
 #[cfg(feature = "processes")]
 pub mod processes;
 
 use std::collections::BTreeMap;
 
 use headcount_core::config::MAX_WORKERS_PER_POOL;
-use headcount_core::{Labels, Timestamp, Worker, WorkerState};
+use headcount_core::{Failure, Labels, Timestamp, Worker, WorkerState};
 
 /// The variables by which an agent finds its record.
 const WORKER_ID: &str = "HEADCOUNT_WORKER_ID";
 const POOL: &str = "HEADCOUNT_POOL";
 const STATE: &str = "HEADCOUNT_STATE";
+
+/// The most workers that a reading lists. A fleet may have more than its size while it replaces them.
+const MOST_LISTED: usize = 5 * MAX_WORKERS_PER_POOL as usize;
+
+/// Each worker takes far more memory than its entry in a reply.
+fn check_listed(source: &str, workers: usize) -> Result<(), Failure> {
+    match workers {
+        0..=MOST_LISTED => Ok(()),
+        _ => Err(Failure::uncertain(format!("{source} lists more than {MOST_LISTED} workers"))),
+    }
+}
 
 /// A worker that node groups know by its id alone.
 fn worker(id: &str, state: WorkerState, launched: Option<Timestamp>) -> Worker {
@@ -35,7 +48,9 @@ fn tagged(id: &str, state: WorkerState, launched: Option<Timestamp>, tags: BTree
 
 /// Puts in order the workers of a fleet that numbers them from `first` and removes the highest first. One that is yet
 /// to be listed is booting, so that the last is always the one that would go.
-fn in_number_order(prefix: &str, first: u32, desired: u32, listed: Vec<Worker>) -> Vec<Worker> {
+fn in_number_order(prefix: &str, first: u32, desired: u32, mut listed: Vec<Worker>) -> Vec<Worker> {
+    // While a worker is replaced, two may have its id. The newer counts.
+    listed.sort_by_key(|worker| worker.launched);
     let mut listed: BTreeMap<_, _> = listed.into_iter().map(|worker| (worker.id.clone(), worker)).collect();
     let ids = (0..desired.min(MAX_WORKERS_PER_POOL)).map(|index| format!("{prefix}{}", first.saturating_add(index)));
     let mut workers: Vec<Worker> = ids

@@ -23,9 +23,13 @@ struct Counts {
     waiting: u64,
     running: Option<u64>,
     delayed: Option<u64>,
+    /// Of the delayed jobs, those that are due within minutes.
+    due_soon: Option<u64>,
     oldest_age_seconds: Option<f64>,
     #[serde(default)]
     paused: bool,
+    #[serde(default)]
+    needs_worker: bool,
 }
 
 impl Command {
@@ -38,10 +42,13 @@ impl Command {
 #[async_trait]
 impl Queue for Command {
     async fn read(&self, _: QueueExtras) -> Result<QueueReading, Failure> {
-        let Counts { waiting, running, delayed, oldest_age_seconds, paused } =
-            self.runner.run(&self.line, &[]).await?.json()?;
+        let Counts { waiting, running, delayed, due_soon, oldest_age_seconds, paused, needs_worker } =
+            self.runner.run(&self.line, &[]).await?.ok()?.json()?;
+        let due_soon = due_soon.unwrap_or(0);
+        let delayed = delayed.unwrap_or(0).max(due_soon);
         let age = oldest_age_seconds.and_then(|age| Duration::try_from_secs_f64(age).ok()).map(OldestAge::Exact);
-        Ok(QueueReading { waiting, running, delayed: delayed.unwrap_or(0), age, paused, ..QueueReading::default() })
+        let due_later = delayed - due_soon;
+        Ok(QueueReading { waiting, running, delayed, due_later, needs_worker, age, paused, ..QueueReading::default() })
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
@@ -50,7 +57,7 @@ impl Queue for Command {
             Advice::warning(
                 format!(
                     "{} prints no count of running jobs, so it never shows that the workers are idle",
-                    self.line.program
+                    self.line.shown()
                 ),
                 "print \"running\" too, or set workers = \"agent\"",
             )

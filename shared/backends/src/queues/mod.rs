@@ -15,6 +15,15 @@ use std::time::Duration;
 
 use headcount_core::Timestamp;
 use headcount_core::time::since;
+use headcount_engine::Advice;
+
+/// For a pool whose `workers` is "unknown", which takes a job that has left its queue for one that is done.
+fn acknowledged_early(evidence: &str, fix: &str) -> Advice {
+    Advice::warning(
+        format!("{evidence}, so a running job cannot be seen, and its worker may be released"),
+        format!("{fix}, or set workers = \"agent\""),
+    )
+}
 
 fn age_of(sent: Timestamp) -> Duration {
     since(sent, Timestamp::now())

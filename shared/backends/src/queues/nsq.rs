@@ -1,6 +1,8 @@
 //! A channel of an NSQ topic, summed over every nsqd.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
@@ -10,19 +12,31 @@ use headcount_core::{Failure, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use http::StatusCode;
 use serde::Deserialize;
+use tokio::time::Instant;
 use url::Url;
 
-use crate::Context;
-use crate::reply::below;
+use crate::context::{Context, locked};
+use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
 
 const NODES_AT_ONCE: usize = 64;
 /// Two rounds of calls must fit in the engine's limit, or one slow node would hide all the others.
-const NODE_TIME: std::time::Duration = std::time::Duration::from_secs(5);
+const NODE_TIME: Duration = Duration::from_secs(5);
+const MOST_NODES: usize = 10_000;
+/// A lookupd forgets a node at once when it dies, while workers may still be running its messages.
+const REMEMBERED_FOR: Duration = Duration::from_secs(300);
 
 pub struct Nsq {
     settings: NsqQueue,
     web: Web,
+    /// When a lookupd last listed each node.
+    listed: Arc<Mutex<BTreeMap<Url, Instant>>>,
+}
+
+/// How an nsqd that was started with `--tls-required` answers on its plain port.
+#[derive(Deserialize)]
+struct TlsRequired {
+    https_port: u16,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +83,11 @@ struct Survey {
 
 impl Nsq {
     pub fn new(settings: &NsqQueue, context: &Context) -> Self {
-        Self { settings: settings.clone(), web: Web::new("NSQ", Route::trusting(&settings.ca_file), context) }
+        Self {
+            settings: settings.clone(),
+            web: Web::new("NSQ", Route::trusting(&settings.ca_file), context),
+            listed: context.shared(format!("{:?} {}", settings.lookupd, settings.topic)),
+        }
     }
 
     fn get(&self, node: &Url, path: &str) -> Call<'_> {
@@ -86,28 +104,53 @@ impl Nsq {
         let nonsense = || Failure::uncertain(format!("the nsqlookupd at {lookupd} lists an address that is none"));
         let address = |Producer { broadcast_address: host, http_port }| {
             let host = if host.contains(':') { format!("[{}]", host.trim_matches(['[', ']'])) } else { host };
-            let host = url::Host::parse(&host).map_err(|_| nonsense())?;
+            let host = url::Host::parse(&host).ok().filter(|_| host.len() <= 255).ok_or_else(nonsense)?;
             Url::parse(&format!("http://{host}:{http_port}")).map_err(|_| nonsense())
         };
-        reply.ok()?.json::<Lookup>()?.producers.into_iter().map(address).collect()
+        let Lookup { producers } = reply.ok()?.json()?;
+        if producers.len() > MOST_NODES {
+            return Err(Failure::uncertain(format!("the nsqlookupd at {lookupd} lists more than {MOST_NODES} nodes")));
+        }
+        producers.into_iter().map(address).collect()
+    }
+
+    /// The nodes that are listed now, and those that lately were.
+    fn remember(&self, found: Vec<Url>) -> Vec<Url> {
+        let mut listed = locked(&self.listed);
+        listed.extend(found.into_iter().map(|node| (node, Instant::now())));
+        listed.retain(|_, at| at.elapsed() < REMEMBERED_FOR);
+        listed.keys().cloned().collect()
+    }
+
+    async fn stats(&self, node: &Url) -> Result<Reply, Failure> {
+        self.get(node, "stats").query("format", "json").query("include_clients", "false").send().await
     }
 
     /// The channel is picked out here: nsqd's own filter would hide a topic whose channel no worker has made yet.
-    async fn topic_at(&self, node: Url) -> Result<Option<Topic>, Failure> {
-        let call = self.get(&node, "stats").query("format", "json").query("include_clients", "false");
-        let stats: Stats = call.send().await?.ok()?.json()?;
+    async fn topic_at(&self, mut node: Url) -> Result<Option<Topic>, Failure> {
+        let mut reply = self.stats(&node).await?;
+        if reply.status == StatusCode::FORBIDDEN
+            && let Ok(TlsRequired { https_port }) = reply.json()
+            && node.set_scheme("https").is_ok()
+            && node.set_port(Some(https_port)).is_ok()
+        {
+            reply = self.stats(&node).await?;
+        }
+        let stats: Stats = reply.ok()?.json()?;
         Ok(stats.topics.into_iter().flatten().find(|topic| topic.topic_name == self.settings.topic))
     }
 
     async fn survey(&self) -> Survey {
         let mut nodes: BTreeSet<Url> = self.settings.nsqd.iter().map(|address| address.url().clone()).collect();
         let mut survey = Survey { topics: Vec::new(), failures: Vec::new() };
+        let mut listed = Vec::new();
         for found in join_all(self.settings.lookupd.iter().map(|lookupd| self.look_up(lookupd))).await {
             match found {
-                Ok(found) => nodes.extend(found),
+                Ok(found) => listed.extend(found),
                 Err(failure) => survey.failures.push(failure),
             }
         }
+        nodes.extend(self.remember(listed));
         let mut answers = stream::iter(nodes).map(|node| self.topic_at(node)).buffered(NODES_AT_ONCE);
         while let Some(answer) = answers.next().await {
             match answer {
@@ -156,7 +199,8 @@ impl Queue for Nsq {
         let paused = any_paused && deliverable == 0;
         let (waiting, delayed) = if paused { (held, delayed) } else { (deliverable, delayed.saturating_add(held)) };
         let partial = failure.map(|failure| failure.message);
-        Ok(QueueReading { delayed, paused, partial, ..QueueReading::counts(waiting, running) })
+        // NSQ does not say when a deferred message is due.
+        Ok(QueueReading { delayed, due_later: delayed, paused, partial, ..QueueReading::counts(waiting, running) })
     }
 
     async fn inspect(&self, _: &Pool) -> Vec<Advice> {

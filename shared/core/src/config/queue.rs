@@ -77,7 +77,7 @@ impl QueueSource {
             Self::Nsq(queue) => &queue.topic,
             Self::Azure(queue) => &queue.name,
             Self::Redis(queue) => &queue.name,
-            Self::Command(queue) => queue.name.as_ref().unwrap_or(&queue.command.program),
+            Self::Command(queue) => queue.name.as_deref().unwrap_or(queue.command.shown()),
             Self::Custom(queue) => &queue.name,
         }
     }
@@ -129,7 +129,7 @@ pub struct RabbitQueue {
     pub username: String,
     /// That user's password.
     pub password: Secret,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
 }
 
@@ -160,7 +160,7 @@ pub struct NsqQueue {
     pub topic: String,
     /// The channel that the workers read.
     pub channel: String,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
 }
 
@@ -197,7 +197,7 @@ pub struct AzureQueue {
     pub client_id: Option<String>,
     /// Where managed identity tokens come from, in place of the platform's own address.
     pub identity_url: Option<Address>,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
 }
 
@@ -243,8 +243,11 @@ pub struct RedisQueue {
     pub username: Option<String>,
     /// The user's or the server's password.
     pub password: Option<Secret>,
-    /// A private CA, trusted in place of the system's.
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
+    /// Accept any certificate, as Heroku's Redis needs. Whoever can intercept the connection then learns the password.
+    #[serde(default)]
+    pub insecure_skip_verify: bool,
 }
 
 /// How jobs are kept in Redis.
@@ -297,6 +300,14 @@ impl RedisQueue {
             only_for(self.acks_late, RedisLayout::Celery, "acks_late is for layout \"celery\"; remove it"),
             problem_if(self.username.is_some() && self.password.is_none(), "username has no password; add one"),
             problem_if(self.ca_file.is_some() && !tls, "ca_file is given, but url is not TLS; begin it with rediss://"),
+            problem_if(
+                self.insecure_skip_verify && !tls,
+                "insecure_skip_verify is set, but url is not TLS; begin it with rediss://",
+            ),
+            problem_if(
+                self.insecure_skip_verify && self.ca_file.is_some(),
+                "it has both ca_file and insecure_skip_verify; keep one",
+            ),
         ])
     }
 }
@@ -314,6 +325,14 @@ pub struct CommandQueue {
     /// Environment variables whose values are secrets.
     #[serde(default)]
     pub secrets: SecretVariables,
+}
+
+impl CommandLine {
+    /// Its program, for names and messages. A word that is more than a path could hold a password, and is not shown.
+    pub fn shown(&self) -> &str {
+        let is_path = self.program.chars().all(|c| c.is_alphanumeric() || "-_./+~".contains(c));
+        if is_path { &self.program } else { "command" }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]

@@ -1,41 +1,42 @@
 //! Containers from one image, found by a label. They are asked to stop, and never killed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use headcount_core::config::{DockerFleet, Pool, StateLocation};
 use headcount_core::time::since;
-use headcount_core::{Failure, FailureKind, FleetReading, Timestamp, Victims, WorkerState};
+use headcount_core::{Control, Failure, FailureKind, FleetReading, Owner, Timestamp, Victims, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use http::{Method, StatusCode};
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use serde_json::json;
 
 use super::Engine;
-use crate::Context;
-use crate::failures::{midway, no_such_worker, unsent};
-use crate::fleets::{POOL, STATE, WORKER_ID, tagged};
+use super::image::Image;
+use crate::context::{Context, locked};
+use crate::failures::{midway, no_such_worker, short, unsent};
+use crate::fleets::{POOL, STATE, WORKER_ID, check_listed, mark, tagged};
 
 const FLEET_LABEL: &str = "headcount.fleet";
 const WORKER_LABEL: &str = "headcount.worker";
-/// Labels cannot be changed, so a container that has been asked to stop is marked in its name.
+const OWNER_LABEL: &str = "headcount.owner";
+/// Labels cannot be changed, so a container that has been asked to stop, or been handed back, is marked in its name.
 const STOPPING: &str = "-stopping";
+const UNOWNED: &str = "-unowned";
 /// A container that fails is not replaced until this long after its creation.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 const STARTS_AT_ONCE: usize = 4;
-const PULL_TIME: Duration = Duration::from_secs(1800);
-/// How long a tick waits for a pull, which then goes on without it.
-const PULL_WAIT: Duration = Duration::from_secs(6);
 
 pub struct Containers {
     settings: DockerFleet,
     pool: String,
     engine: Engine,
-    pulling: Arc<Mutex<()>>,
+    image: Image,
+    /// Who we are, once we have taken the fleet. Only a new container can be labelled so.
+    claim: Mutex<Option<String>>,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +57,11 @@ impl Container {
 
     fn is_stopping(&self) -> bool {
         self.names.iter().any(|name| name.ends_with(STOPPING))
+    }
+
+    fn owner(&self) -> Option<&str> {
+        let is_held = self.is_live() && !self.names.iter().any(|name| name.ends_with(UNOWNED));
+        self.labels.get(OWNER_LABEL).filter(|_| is_held).map(String::as_str)
     }
 
     fn is_live(&self) -> bool {
@@ -80,8 +86,8 @@ impl Container {
 impl Containers {
     pub fn new(settings: &DockerFleet, pool: &Pool, context: &Context) -> Result<Self, Failure> {
         let engine = Engine::new(&settings.host, &settings.ca_file, &settings.client_cert, context)?;
-        let pulling = context.shared(format!("pull {} {}", engine.base, settings.image));
-        Ok(Self { settings: settings.clone(), pool: pool.name.clone(), engine, pulling })
+        let image = Image::new(&settings.image, &engine);
+        Ok(Self { settings: settings.clone(), pool: pool.name.clone(), engine, image, claim: Mutex::default() })
     }
 
     /// Oldest first.
@@ -89,11 +95,17 @@ impl Containers {
         let filters = json!({ "label": [format!("{FLEET_LABEL}={}", self.settings.name)] }).to_string();
         let call = engine.call(Method::GET, &["containers", "json"]).query("all", "true").query("filters", &filters);
         let mut containers: Vec<Container> = call.send().await?.ok()?.json()?;
+        check_listed("Docker", containers.len())?;
         containers.sort_by_key(|container| container.created);
         Ok(containers)
     }
 
-    async fn start(&self, engine: &Engine) -> Result<(), Failure> {
+    /// The oldest container that bears a mark decides. A fleet with none is free for anyone to take.
+    fn owner(&self, containers: &[Container]) -> Option<String> {
+        containers.iter().find_map(Container::owner).map(short).or_else(|| locked(&self.claim).clone())
+    }
+
+    async fn start(&self, engine: &Engine, owner: Option<&str>) -> Result<(), Failure> {
         let DockerFleet { image, name, command, env, secrets, network, volumes, stop_signal, .. } = &self.settings;
         let id = format!("headcount-{name}-{:012x}", fastrand::u64(..1 << 48));
         let mut variables = engine.web.context.variables(env, secrets).await?;
@@ -109,6 +121,9 @@ impl Containers {
             // Process 1 ignores a signal for which it has no handler, and would never stop.
             "HostConfig": { "Init": true, "Binds": volumes },
         });
+        if let Some(owner) = owner {
+            spec["Labels"][OWNER_LABEL] = owner.into();
+        }
         if let Some(line) = command {
             spec["Cmd"] = [&line.program].into_iter().chain(&line.arguments).cloned().collect();
         }
@@ -124,17 +139,13 @@ impl Containers {
 
     /// The engine's own stop call would kill the container after a time.
     async fn stop(&self, engine: &Engine, container: &Container) -> Result<(), Failure> {
-        let call = |action| engine.call(Method::POST, &["containers", &container.id, action]);
-        match call("kill").query("signal", &self.settings.stop_signal.name()).send().await? {
+        let kill = engine.call(Method::POST, &["containers", &container.id, "kill"]);
+        match kill.query("signal", &self.settings.stop_signal.name()).send().await? {
             reply if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => return Ok(()),
             reply => reply.ok()?,
         };
         // The mark comes second: a container that was marked and never signalled would work on, uncounted.
-        let reply = call("rename").query("name", &format!("{}{STOPPING}", container.worker_id())).send().await;
-        match reply.and_then(|reply| reply.ok()) {
-            Err(failure) if failure.kind != FailureKind::Missing => Err(midway(failure)),
-            _ => Ok(()),
-        }
+        add_to_name(engine, container, STOPPING).await.map_err(midway)
     }
 
     /// Without `force`, the engine removes no container that runs. One that is left is tried again next time.
@@ -144,49 +155,22 @@ impl Containers {
         }
     }
 
-    async fn has_image(&self, engine: &Engine) -> Result<bool, Failure> {
-        let path: Vec<&str> = ["images"].into_iter().chain(self.settings.image.split('/')).chain(["json"]).collect();
-        match engine.call(Method::GET, &path).send().await? {
-            reply if reply.status == StatusCode::NOT_FOUND => Ok(false),
-            reply => reply.ok().map(|_| true),
-        }
-    }
-
-    async fn fetch_image(&self, engine: &Engine) -> Result<(), Failure> {
-        if self.has_image(engine).await? {
-            return Ok(());
-        }
-        let image = self.settings.image.clone();
-        let under_way = Failure::refused(format!("the image {image} is being pulled"));
-        let Ok(turn) = Arc::clone(&self.pulling).try_lock_owned() else { return Err(under_way) };
-        let engine = engine.clone();
-        let pull = tokio::spawn(async move {
-            let _turn = turn;
-            pull(&engine, &image).await
-        });
-        tokio::time::timeout(PULL_WAIT, pull).await.map_err(|_| under_way)?.map_err(Failure::refused)?
-    }
-
-    async fn grow(&self, engine: &Engine, by: usize) -> Result<(), Failure> {
-        self.fetch_image(engine).await.map_err(unsent)?;
+    async fn grow(&self, engine: &Engine, containers: &[Container], by: usize) -> Result<(), Failure> {
+        let owner = self.owner(containers);
+        self.image.fetch(engine).await.map_err(unsent)?;
         // One goes alone, so that a fleet that cannot start makes one attempt and not hundreds.
-        self.start(engine).await?;
-        let rest = stream::iter(1..by).map(|_| self.start(engine)).buffer_unordered(STARTS_AT_ONCE);
+        self.start(engine, owner.as_deref()).await?;
+        let rest = stream::iter(1..by).map(|_| self.start(engine, owner.as_deref())).buffer_unordered(STARTS_AT_ONCE);
         rest.collect::<Vec<_>>().await.into_iter().collect::<Result<(), _>>().map_err(midway)
     }
 }
 
-async fn pull(engine: &Engine, image: &str) -> Result<(), Failure> {
-    // With no tag, every tag would be pulled.
-    let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
-    let reference = if has_tag { image.to_owned() } else { format!("{image}:latest") };
-    let call = engine.call(Method::POST, &["images", "create"]).query("fromImage", &reference);
-    let reply = call.within(PULL_TIME).send().await?.ok()?;
-    // A pull that fails after it has begun says so only in its lines of progress.
-    let mut lines = serde_json::Deserializer::from_slice(&reply.body).into_iter::<Value>().map_while(Result::ok);
-    match lines.find_map(|line| line["errorDetail"]["message"].as_str().map(|why| reply.hidden.quote(why))) {
-        Some(why) => Err(Failure::refused(format!("the image {image} cannot be pulled: {why}"))),
-        None => Ok(()),
+/// One that has gone is no failure.
+async fn add_to_name(engine: &Engine, container: &Container, suffix: &str) -> Result<(), Failure> {
+    let rename = engine.call(Method::POST, &["containers", &container.id, "rename"]);
+    match rename.query("name", &format!("{}{suffix}", container.worker_id())).send().await?.ok() {
+        Err(failure) if failure.kind != FailureKind::Missing => Err(failure),
+        _ => Ok(()),
     }
 }
 
@@ -203,7 +187,8 @@ impl Fleet for Containers {
             desired: containers.iter().filter(|it| it.is_live() || it.is_resting()).count() as u32,
             workers: listed.collect(),
             victims: Victims::Named,
-            launch_failure: failed.map(|it| format!("{}; see `docker logs {}`", it.status, it.worker_id())),
+            owner: Owner::from_mark(self.owner(&containers)),
+            launch_failure: failed.map(|it| short(&format!("{}; see `docker logs {}`", it.status, it.worker_id()))),
             ..FleetReading::default()
         })
     }
@@ -222,7 +207,7 @@ impl Fleet for Containers {
                     .await
                     .map_err(|failure| if stopped > 0 { midway(failure) } else { failure })?;
             }
-            if missing > 0 { self.grow(engine, missing).await } else { Ok(()) }
+            if missing > 0 { self.grow(engine, &containers, missing).await } else { Ok(()) }
         };
         futures::join!(change, self.clear(engine, unwanted)).0
     }
@@ -232,7 +217,21 @@ impl Fleet for Containers {
         let containers = self.list(engine).await.map_err(unsent)?;
         let container = containers.iter().find(|it| it.is_live() && it.worker_id() == worker);
         self.stop(engine, container.ok_or_else(|| no_such_worker(worker))?).await?;
-        if shrink { Ok(()) } else { self.grow(engine, 1).await.map_err(midway) }
+        if shrink { Ok(()) } else { self.grow(engine, &containers, 1).await.map_err(midway) }
+    }
+
+    async fn configure(&self, control: &Control) -> Result<(), Failure> {
+        let owner = mark::wanted_by(control)?;
+        let engine = &self.engine.current().await?;
+        let containers = self.list(engine).await.map_err(unsent)?;
+        mark::check_free(containers.iter().find_map(Container::owner), owner)?;
+        *locked(&self.claim) = owner.map(str::to_owned);
+        if owner.is_none() {
+            for container in containers.iter().filter(|container| container.owner().is_some()) {
+                add_to_name(engine, container, UNOWNED).await?;
+            }
+        }
+        Ok(())
     }
 
     fn parallel_releases(&self) -> usize {
@@ -251,7 +250,7 @@ impl Fleet for Containers {
             ));
         }
         if let Ok(engine) = self.engine.current().await
-            && self.has_image(&engine).await == Ok(false)
+            && self.image.is_on(&engine).await == Ok(false)
         {
             advice.push(Advice::warning(
                 format!("the engine lacks the image {}, and can pull it only if it is public", self.settings.image),

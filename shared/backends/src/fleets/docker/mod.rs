@@ -1,6 +1,7 @@
 //! A Docker engine, and the two kinds of fleet that it can hold.
 
 mod containers;
+mod image;
 mod swarm;
 
 use headcount_core::Failure;
@@ -12,7 +13,7 @@ pub use containers::Containers;
 pub use swarm::Swarm;
 
 use crate::Context;
-use crate::failures::unsent;
+use crate::failures::{short, unsent};
 use crate::reply::below;
 use crate::web::{Call, Route, Web};
 
@@ -59,7 +60,7 @@ impl Engine {
     async fn current(&self) -> Result<Self, Failure> {
         let reply = self.call(Method::GET, &["_ping"]).send().await.and_then(|reply| reply.ok()).map_err(unsent)?;
         let unversioned = || Failure::refused(format!("{} names no API version, so it is no engine", reply.source));
-        let version = format!("v{}", reply.header("api-version").ok_or_else(unversioned)?);
+        let version = format!("v{}", short(reply.header("api-version").ok_or_else(unversioned)?));
         Ok(Self { web: self.web.clone(), base: below(&self.base, [version.as_str()]) })
     }
 

@@ -1,8 +1,10 @@
 //! A replicated Swarm service. Swarm picks the tasks that go.
 
+use std::collections::HashMap;
+
 use async_trait::async_trait;
 use headcount_core::config::{Pool, SwarmFleet};
-use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
+use headcount_core::{Control, Failure, FleetReading, Timestamp, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use http::Method;
 use serde::Deserialize;
@@ -10,14 +12,19 @@ use serde_json::{Value, json};
 
 use super::Engine;
 use crate::Context;
-use crate::failures::unsent;
-use crate::fleets::worker;
+use crate::failures::{not_yet, short, unsent};
+use crate::fleets::mark::{self, Mark};
+use crate::fleets::{check_listed, worker};
+use crate::reply::Reply;
 
 const UPDATE_ATTEMPTS: usize = 3;
+/// On the service and not on its containers, so setting it restarts nothing.
+const OWNER_LABEL: &str = "headcount.owner";
 
 pub struct Swarm {
     service: String,
     engine: Engine,
+    mark: Mark,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +50,8 @@ struct Version {
 struct Task {
     #[serde(rename = "ID")]
     id: String,
+    #[serde(default)]
+    slot: u64,
     created_at: Option<Timestamp>,
     status: TaskStatus,
 }
@@ -54,20 +63,83 @@ struct TaskStatus {
     err: Option<String>,
 }
 
+impl Service {
+    fn owner(&self) -> Option<&str> {
+        self.spec["Labels"][OWNER_LABEL].as_str()
+    }
+
+    /// Why it must not be updated now. Any update would take a paused rollout on to the tasks that still work.
+    fn rollout(&self) -> Option<&'static str> {
+        match self.update_status["State"].as_str()? {
+            "updating" | "rollback_started" => Some("Swarm is updating the service"),
+            "paused" | "rollback_paused" => {
+                Some("Swarm has paused a failed update of the service; roll it back, or update it again")
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Task {
+    fn state(&self) -> WorkerState {
+        match self.status.state.as_str() {
+            "running" => WorkerState::InService,
+            "new" | "allocated" | "pending" | "assigned" | "accepted" | "preparing" | "ready" | "starting" => {
+                WorkerState::Booting
+            }
+            _ => WorkerState::Out,
+        }
+    }
+}
+
+async fn tasks(engine: &Engine, service: &Service, desired_states: &[&str]) -> Result<Vec<Task>, Failure> {
+    let filters = json!({ "service": [service.id], "desired-state": desired_states }).to_string();
+    let reply = engine.call(Method::GET, &["tasks"]).query("filters", &filters).send().await?.ok()?;
+    let tasks: Vec<Task> = reply.json()?;
+    check_listed("Swarm", tasks.len()).map(|()| tasks)
+}
+
+/// By slot, the error with which its last task ended, if that had one.
+async fn last_errors(engine: &Engine, service: &Service) -> HashMap<u64, Option<String>> {
+    let mut ended = tasks(engine, service, &["shutdown"]).await.unwrap_or_default();
+    ended.sort_by_key(|task| task.created_at);
+    ended.into_iter().map(|task| (task.slot, task.status.err)).collect()
+}
+
 impl Swarm {
     pub fn new(settings: &SwarmFleet, context: &Context) -> Result<Self, Failure> {
         let engine = Engine::new(&settings.host, &settings.ca_file, &settings.client_cert, context)?;
-        Ok(Self { service: settings.service.clone(), engine })
+        Ok(Self { service: settings.service.clone(), engine, mark: Mark::default() })
     }
 
     /// The service and its replicas.
     async fn service(&self, engine: &Engine) -> Result<(Service, u32), Failure> {
         let name = &self.service;
         let reply = engine.call(Method::GET, &["services", name]).send().await?;
-        let service: Service = reply.found(|| format!("service {name:?}; create it, or correct the name"))?.json()?;
+        let service: Service =
+            reply.found(|| format!("service {name:?}; create it, or correct the name"))?.untyped_json()?;
         let replicas = service.spec["Mode"]["Replicated"]["Replicas"].as_u64().and_then(|count| count.try_into().ok());
         let unsized_service = || Failure::refused(format!("the service {name} has no replicas; use mode replicated"));
         Ok((service, replicas.ok_or_else(unsized_service)?))
+    }
+
+    /// Sends back the spec as `change` leaves it, and returns the engine's reply.
+    async fn update(&self, change: impl Fn(&mut Service) -> Result<(), Failure>) -> Result<Reply, Failure> {
+        let engine = self.engine.current().await?;
+        for _ in 0..UPDATE_ATTEMPTS {
+            let (mut service, _) = self.service(&engine).await.map_err(unsent)?;
+            if let Some(rollout) = service.rollout() {
+                return Err(not_yet(rollout));
+            }
+            change(&mut service)?;
+            let update = engine.call(Method::POST, &["services", &service.id, "update"]).json(&service.spec);
+            let reply = update.query("version", &service.version.index.to_string()).send().await?;
+            // A lost race has no status of its own.
+            if reply.status.is_success() || !reply.message().is_some_and(|said| said.contains("out of sequence")) {
+                return Ok(reply);
+            }
+        }
+        Err(not_yet(format!("somebody else keeps updating the service {}", self.service)))
     }
 }
 
@@ -76,47 +148,58 @@ impl Fleet for Swarm {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let engine = self.engine.current().await?;
         let (service, replicas) = self.service(&engine).await?;
-        let filters = json!({ "service": [service.id], "desired-state": ["running", "ready"] }).to_string();
-        let reply = engine.call(Method::GET, &["tasks"]).query("filters", &filters).send().await?.ok()?;
-        let tasks: Vec<Task> = reply.json()?;
-        let state = |task: &Task| match task.status.state.as_str() {
-            "running" => WorkerState::InService,
-            "new" | "allocated" | "pending" | "assigned" | "accepted" | "preparing" | "ready" | "starting" => {
-                WorkerState::Booting
+        let tasks = tasks(&engine, &service, &["running", "ready"]).await?;
+        let is_booting = |task: &Task| task.state() == WorkerState::Booting;
+        let last_errors =
+            if tasks.iter().any(is_booting) { last_errors(&engine, &service).await } else { HashMap::new() };
+        let as_worker = |task: &Task| {
+            // It fits on no node, or it waits to take the place of one that crashed.
+            let error = task.status.err.as_deref().or_else(|| last_errors.get(&task.slot)?.as_deref());
+            Worker {
+                trouble: error.filter(|_| is_booting(task)).map(short),
+                ..worker(&task.id, task.state(), task.created_at)
             }
-            _ => WorkerState::Out,
         };
-        let updating = matches!(service.update_status["State"].as_str(), Some("updating" | "rollback_started"));
         Ok(FleetReading {
             desired: replicas,
-            workers: tasks.iter().map(|task| worker(&task.id, state(task), task.created_at)).collect(),
+            workers: tasks.iter().map(as_worker).collect(),
             victims: Victims::Any,
-            settling: updating.then(|| "Swarm is updating the service".to_owned()),
-            launch_failure: tasks.iter().find_map(|task| task.status.err.as_ref()).map(|why| reply.hidden.quote(why)),
+            owner: self.mark.owner(service.owner()),
+            settling: service.rollout().map(str::to_owned),
+            launch_failure: tasks.iter().find_map(|task| task.status.err.as_deref()).map(short),
             ..FleetReading::default()
         })
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
-        let engine = self.engine.current().await?;
-        for _ in 0..UPDATE_ATTEMPTS {
-            let (mut service, _) = self.service(&engine).await.map_err(unsent)?;
+        let resize = |service: &mut Service| {
             service.spec["Mode"]["Replicated"]["Replicas"] = to.into();
-            let update = engine.call(Method::POST, &["services", &service.id, "update"]).json(&service.spec);
-            let reply = update.query("version", &service.version.index.to_string()).send().await?;
-            // A lost race has no status of its own.
-            if reply.status.is_success() || !reply.message().is_some_and(|said| said.contains("out of sequence")) {
-                return reply.ok().map(drop);
-            }
-        }
-        Err(Failure::refused(format!("somebody else keeps updating the service {}", self.service)))
+            Ok(())
+        };
+        self.update(resize).await?.ok().map(drop)
+    }
+
+    async fn configure(&self, control: &Control) -> Result<(), Failure> {
+        let owner = mark::wanted_by(control)?;
+        let label = |service: &mut Service| {
+            mark::check_free(service.owner(), owner)?;
+            let mut labels = service.spec["Labels"].as_object().cloned().unwrap_or_default();
+            labels.remove(OWNER_LABEL);
+            labels.extend(owner.map(|owner| (OWNER_LABEL.to_owned(), owner.into())));
+            service.spec["Labels"] = labels.into();
+            Ok(())
+        };
+        self.mark.written(self.update(label).await?.ok().map(drop))
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
         let Ok(engine) = self.engine.current().await else { return Vec::new() };
-        let Ok((Service { spec, .. }, _)) = self.service(&engine).await else { return Vec::new() };
+        let Ok((service, _)) = self.service(&engine).await else { return Vec::new() };
         let mut advice = Vec::new();
-        if spec["Labels"]["com.docker.stack.namespace"].is_string() {
+        if let Some(rollout) = service.rollout() {
+            advice.push(Advice::warning(rollout, "end the update, as the size stays until then"));
+        }
+        if service.spec["Labels"]["com.docker.stack.namespace"].is_string() {
             advice.push(Advice::warning(
                 "the service belongs to a stack, and a deploy of a file that states replicas resets them",
                 "leave replicas out of the stack's file",

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use crate::context::{Context, locked};
+use crate::fleets::check_listed;
 use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
 
@@ -127,6 +128,7 @@ impl Api {
         for _ in 0..MOST_PAGES {
             let reply = self.send(self.call(Method::GET, &[what]).header("range", &range)).await?;
             all.extend(reply.json::<Vec<T>>()?);
+            check_listed("Heroku", all.len())?;
             match reply.header("next-range") {
                 _ if reply.status != StatusCode::PARTIAL_CONTENT => return Ok(all),
                 Some(next) => next.clone_into(&mut range),

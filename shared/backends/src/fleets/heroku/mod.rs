@@ -7,12 +7,12 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 use headcount_core::config::{HerokuFleet, Pool};
 use headcount_core::time::Friendly;
-use headcount_core::{Failure, FleetReading, Victims, WorkerState};
+use headcount_core::{Failure, FleetReading, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use super::{in_number_order, worker};
 use crate::context::{Context, locked};
-use crate::failures::{no_such_worker, unsent};
+use crate::failures::{no_such_worker, not_yet, short, unsent};
 use api::{Api, App, Dyno, Formation};
 
 pub struct Heroku {
@@ -30,7 +30,8 @@ impl Heroku {
         let HerokuFleet { app, process, .. } = &self.api.settings;
         read.formations.iter().find(|formation| formation.process == *process).ok_or_else(|| {
             let known: Vec<&str> = read.formations.iter().map(|formation| formation.process.as_str()).collect();
-            Failure::missing(format!("the Heroku app {app} has no process type {process:?}; use one of {known:?}"))
+            let known = short(&format!("{known:?}"));
+            Failure::missing(format!("the Heroku app {app} has no process type {process:?}; use one of {known}"))
         })
     }
 
@@ -45,6 +46,13 @@ impl Heroku {
     }
 }
 
+fn as_worker(dyno: &Dyno) -> Worker {
+    let state = if dyno.state == "up" { WorkerState::InService } else { WorkerState::Booting };
+    // Heroku restarts a dyno that has crashed, but waits longer each time, up to hours.
+    let trouble = (dyno.state == "crashed").then(|| "crashed".to_owned());
+    Worker { trouble, ..worker(&dyno.name, state, dyno.created_at) }
+}
+
 fn allows_one_dyno(formation: &Formation) -> bool {
     ["eco", "basic"].contains(&formation.size.to_lowercase().as_str())
 }
@@ -56,9 +64,7 @@ impl Fleet for Heroku {
         let formation = self.formation(&app)?;
         *locked(&self.seen) = Some(formation.quantity);
         let dynos: Vec<&Dyno> = app.dynos.iter().filter(|dyno| dyno.process == formation.process).collect();
-        // Heroku restarts a dyno that has crashed, so that too is capacity on its way.
-        let state = |dyno: &Dyno| if dyno.state == "up" { WorkerState::InService } else { WorkerState::Booting };
-        let listed = dynos.iter().map(|dyno| worker(&dyno.name, state(dyno), dyno.created_at)).collect();
+        let listed = dynos.iter().copied().map(as_worker).collect();
         // Dynos of the Fir generation have no numbers, and so no known order.
         let (victims, workers) = match dynos.iter().all(|dyno| self.number(&dyno.name).is_some()) {
             true => (Victims::Last, in_number_order(&format!("{}.", formation.process), 1, formation.quantity, listed)),
@@ -74,7 +80,7 @@ impl Fleet for Heroku {
         let seen = *locked(&self.seen);
         if to < now && seen.is_some_and(|seen| seen < now) {
             self.api.forget_reading().await;
-            return Err(Failure::refused(format!("the quantity has been raised to {now} since it was read")));
+            return Err(not_yet(format!("the quantity has been raised to {now} since it was read")));
         }
         self.set(to).await
     }

@@ -1,11 +1,11 @@
-//! Calls to an API server. The client library finds the cluster and signs in; replies are bounded and read here.
+//! Calls to an API server. Without a `url`, the client library finds the cluster and signs in.
 
 use std::sync::Arc;
 
 use headcount_core::Failure;
 use headcount_core::config::KubernetesFleet;
-use headcount_engine::ExposeSecret;
-use http::{Method, Request, StatusCode};
+use headcount_engine::{ExposeSecret, SecretString};
+use http::{Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
@@ -15,12 +15,13 @@ use url::Url;
 use crate::context::{Context, Kept};
 use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, root_cause, too_large, too_slow};
 use crate::reply::{Reply, below};
+use crate::web::{Route, Web, is_loopback};
 
 const SOURCE: &str = "Kubernetes";
 
 pub struct Cluster {
     settings: KubernetesFleet,
-    context: Context,
+    web: Web,
     client: Arc<Kept<Client>>,
 }
 
@@ -28,48 +29,54 @@ pub struct Cluster {
 pub struct Namespace<'a> {
     pub name: String,
     cluster: &'a Cluster,
-    client: Client,
-    hidden: Hidden,
+    access: Access<'a>,
+}
+
+enum Access<'a> {
+    Address { url: &'a Url, token: Option<SecretString> },
+    Library(Client),
 }
 
 impl Cluster {
     pub fn new(settings: &KubernetesFleet, context: &Context) -> Self {
-        let KubernetesFleet { kubeconfig, context: name, url, token, ca_file, .. } = settings;
-        let client = context.shared(format!("{kubeconfig:?} {name:?} {url:?} {token:?} {ca_file:?}"));
-        Self { settings: settings.clone(), context: context.clone(), client }
+        let KubernetesFleet { kubeconfig, context: name, ca_file, .. } = settings;
+        Self {
+            settings: settings.clone(),
+            web: Web::new(SOURCE, Route::trusting(ca_file), context),
+            client: context.shared(format!("{kubeconfig:?} {name:?}")),
+        }
     }
 
     pub async fn namespace(&self) -> Result<Namespace<'_>, Failure> {
-        let token = self.context.reveal_any(self.settings.token.as_ref()).await?;
-        let token = token.map(|token| token.expose_secret().trim().to_owned());
-        let mut hidden = Hidden::default();
-        token.iter().for_each(|token| hidden.add(token));
-        let material = [token, self.context.pem(self.settings.ca_file.as_ref()).await?];
-        let client = self.client.get(&material, self.sign_in(&material)).await?;
-        let name = self.settings.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
-        Ok(Namespace { name, cluster: self, client, hidden })
+        let (access, usual) = match &self.settings.url {
+            Some(url) => {
+                let token = self.web.context.reveal_any(self.settings.token.as_ref()).await?;
+                (Access::Address { url: url.url(), token }, "default".to_owned())
+            }
+            None => {
+                let client = self.client.get(&[None, None], self.sign_in()).await?;
+                let usual = client.default_namespace().to_owned();
+                (Access::Library(client), usual)
+            }
+        };
+        Ok(Namespace { name: self.settings.namespace.clone().unwrap_or(usual), cluster: self, access })
     }
 
-    async fn sign_in(&self, [token, ca]: &[Option<String>; 2]) -> Result<Client, Failure> {
-        let KubernetesFleet { kubeconfig, context, url, .. } = &self.settings;
+    async fn sign_in(&self) -> Result<Client, Failure> {
+        let KubernetesFleet { kubeconfig, context, .. } = &self.settings;
         let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
         let in_cluster = context.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST");
         let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
         let from = async |file: Result<Kubeconfig, _>| Config::from_custom_kubeconfig(file?, &options).await;
-        let mut config = match (url, kubeconfig) {
-            (Some(url), _) => {
-                let mut config = Config::new(url.url().as_str().parse().map_err(Failure::refused)?);
-                config.auth_info.token = token.clone().map(Into::into);
-                config.root_cert = ca.as_deref().map(certificates).transpose()?;
-                config
-            }
-            (None, Some(path)) => from(Kubeconfig::read_from(path)).await.map_err(bad_kubeconfig)?,
-            (None, None) if in_cluster => Config::incluster().map_err(Failure::refused)?,
-            (None, None) => from(Kubeconfig::read()).await.map_err(bad_kubeconfig)?,
+        let mut config = match kubeconfig {
+            Some(path) => from(Kubeconfig::read_from(path)).await.map_err(bad_kubeconfig)?,
+            None if in_cluster => Config::incluster().map_err(Failure::refused)?,
+            None => from(Kubeconfig::read()).await.map_err(bad_kubeconfig)?,
         };
         if config.accept_invalid_certs {
             return Err(Failure::refused("the kubeconfig has insecure-skip-tls-verify; give the cluster's CA instead"));
         }
+        config.proxy_url = proxy(&config);
         // A repeated write could remove a second worker.
         config.default_retry = false;
         config.connect_timeout = Some(REPLY_TIME / 2);
@@ -78,10 +85,15 @@ impl Cluster {
     }
 }
 
-fn certificates(pem: &str) -> Result<Vec<Vec<u8>>, Failure> {
-    use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
-    let all: Vec<Vec<u8>> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(|der| der.to_vec()).collect();
-    if all.is_empty() { Err(Failure::refused("ca_file holds no certificate; give one in PEM form")) } else { Ok(all) }
+/// As with kubectl, the environment's proxy is not used for this machine, and one with no scheme speaks HTTP.
+fn proxy(config: &Config) -> Option<Uri> {
+    let proxy = config.proxy_url.clone()?;
+    let names_it = |variable| std::env::var(variable).is_ok_and(|value| value.parse().is_ok_and(|it: Uri| it == proxy));
+    let is_local = Url::parse(&config.cluster_url.to_string()).is_ok_and(|url| is_loopback(&url));
+    if is_local && ["HTTPS_PROXY", "https_proxy"].into_iter().any(names_it) {
+        return None;
+    }
+    if proxy.scheme().is_some() { Some(proxy) } else { format!("http://{proxy}").parse().ok() }
 }
 
 fn bad_kubeconfig(error: KubeconfigError) -> Failure {
@@ -99,6 +111,10 @@ fn failure(error: kube::Error) -> Failure {
         // The library would quote a credential plug-in's output.
         kube::Error::Auth(_) => {
             Failure::refused("no credentials for Kubernetes could be had; try the kubeconfig with kubectl")
+        }
+        // It would quote the proxy's address, and so its password.
+        kube::Error::ProxyProtocolUnsupported { .. } => {
+            Failure::refused("the proxy for Kubernetes cannot be used; begin it with http://, https:// or socks5://")
         }
         kube::Error::Service(inner) if inner.is::<kube::client::AuthError>() => {
             Failure::refused("the credentials for Kubernetes could not be renewed; try the kubeconfig with kubectl")
@@ -130,16 +146,38 @@ impl Namespace<'_> {
             (&Method::PATCH, _) => "application/merge-patch+json",
             _ => "application/json",
         };
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        match &self.access {
+            Access::Library(client) => self.send_through(client, method, &url, kind, body).await,
+            Access::Address { url: server, token } => {
+                let mut target = below(server, url.path_segments().into_iter().flatten());
+                target.set_query(url.query());
+                let mut call = self.cluster.web.call(method, target).body(kind, body);
+                if let Some(token) = token {
+                    call = call.authorized("Bearer ", token.expose_secret());
+                }
+                call.send().await
+            }
+        }
+    }
+
+    async fn send_through(
+        &self,
+        client: &Client,
+        method: Method,
+        url: &Url,
+        kind: &str,
+        body: String,
+    ) -> Result<Reply, Failure> {
         let request = Request::builder().method(method).uri(&url[url::Position::BeforePath..]);
-        let request = request.header("content-type", kind).body(body.into()).map_err(Failure::refused)?;
+        let request = request.header("content-type", kind).body(body.into_bytes().into()).map_err(Failure::refused)?;
         let exchange = async {
-            let (head, body) = self.client.send(request).await.map_err(failure)?.into_parts();
+            let (head, body) = client.send(request).await.map_err(failure)?.into_parts();
             let body = Limited::new(body, REPLY_BYTES).collect().await.map_err(|error| match error {
-                error if error.is::<LengthLimitError>() => too_large(SOURCE),
+                error if error.is::<LengthLimitError>() => too_large(SOURCE, REPLY_BYTES),
                 error => Failure::uncertain(format!("{SOURCE} broke off: {}", root_cause(&*error))),
             })?;
-            let (source, hidden) = (SOURCE.to_owned(), self.hidden.clone());
+            let (source, hidden) = (SOURCE.to_owned(), Hidden::default());
             Ok(Reply { source, status: head.status, headers: head.headers, body: body.to_bytes().into(), hidden })
         };
         let reply = tokio::time::timeout(REPLY_TIME, exchange).await.unwrap_or_else(|_| Err(too_slow(SOURCE)));

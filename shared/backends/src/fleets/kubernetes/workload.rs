@@ -1,16 +1,21 @@
 //! A Deployment or a StatefulSet as the API server has it, and the changes that can be made to it.
 
-use std::collections::BTreeMap;
-
+use headcount_core::Failure;
 use headcount_core::config::KubernetesFleet;
-use headcount_core::{Failure, Timestamp, WorkerState};
-use http::Method;
+use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
 use super::cluster::{Cluster, Namespace};
+use super::pod::{Controller, Pod};
+use crate::failures::{not_yet, short};
+use crate::fleets::check_listed;
 
+/// The name under which Kubernetes records our changes.
+pub const FIELD_MANAGER: &str = "headcount";
+/// On the workload and not on its pods' template, so setting it restarts nothing.
+const OWNER_ANNOTATION: &str = "headcount/owner";
 const PAGE: &str = "250";
 const MOST_PAGES: usize = 200;
 
@@ -40,6 +45,8 @@ pub struct Workload<'a> {
     pub replicas: u32,
     /// The Deployment or StatefulSet itself.
     pub object: Value,
+    /// The name of a HorizontalPodAutoscaler that also scales it.
+    pub autoscaler: Option<String>,
     selector: String,
 }
 
@@ -65,55 +72,33 @@ struct ScaleStatus {
 struct List<T> {
     items: Vec<T>,
     #[serde(default)]
-    metadata: Value,
+    metadata: ListMetadata,
+}
+
+#[derive(Default, Deserialize)]
+struct ListMetadata {
+    #[serde(rename = "continue")]
+    next: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub struct Pod {
-    pub metadata: Metadata,
-    #[serde(default)]
-    status: PodStatus,
+struct Autoscaler {
+    metadata: Named,
+    spec: AutoscalerSpec,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    pub uid: String,
-    pub creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    #[serde(default)]
-    owner_references: Vec<Owner>,
+struct AutoscalerSpec {
+    scale_target_ref: Controller,
 }
 
 #[derive(Deserialize)]
-struct Owner {
-    kind: String,
+struct Named {
     name: String,
 }
 
-#[derive(Default, Deserialize)]
-struct PodStatus {
-    #[serde(default)]
-    phase: String,
-}
-
-impl Pod {
-    /// A pod that fails its readiness probe may be at work all the same, so readiness plays no part.
-    pub fn state(&self) -> WorkerState {
-        match self.status.phase.as_str() {
-            _ if self.metadata.deletion_timestamp.is_some() => WorkerState::Out,
-            "Running" => WorkerState::InService,
-            "Pending" => WorkerState::Booting,
-            _ => WorkerState::Out,
-        }
-    }
-}
-
 impl<'a> Workload<'a> {
-    /// Fails for a workload that a HorizontalPodAutoscaler also scales.
     pub async fn read(cluster: &'a Cluster, settings: &'a KubernetesFleet) -> Result<Self, Failure> {
         let (api, kind, name) = (cluster.namespace().await?, Kind::of(settings), settings.name());
         let get = async |path: &[&str]| {
@@ -121,20 +106,34 @@ impl<'a> Workload<'a> {
             api.get(api.at("apis/apps/v1", path)).await?.found(missing)
         };
         let (object_path, scale_path) = ([kind.resource(), name], [kind.resource(), name, "scale"]);
-        let autoscalers = list::<Value>(&api, api.at("apis/autoscaling/v1", &["horizontalpodautoscalers"]));
+        let autoscalers = list::<Autoscaler>(&api, api.at("apis/autoscaling/v1", &["horizontalpodautoscalers"]));
         let (object, scale, autoscalers) = futures::try_join!(get(&object_path), get(&scale_path), autoscalers)?;
-        let scales_it = |autoscaler: &&Value| {
-            let target = &autoscaler["spec"]["scaleTargetRef"];
-            target["kind"] == format!("{kind:?}") && target["name"] == name
+        let scales_it = |autoscaler: &Autoscaler| {
+            let target = &autoscaler.spec.scale_target_ref;
+            target.kind == format!("{kind:?}") && target.name == name
         };
-        if let Some(rival) = autoscalers.iter().find(scales_it) {
-            let rival = &rival["metadata"]["name"];
-            return Err(Failure::refused(format!(
-                "the HorizontalPodAutoscaler {rival} also scales {name}, and the two would fight; delete it"
-            )));
-        }
         let Scale { spec, status } = scale.json()?;
-        Ok(Self { kind, name, replicas: spec.replicas, object: object.json()?, selector: status.selector, api })
+        Ok(Self {
+            kind,
+            name,
+            replicas: spec.replicas,
+            object: object.untyped_json()?,
+            autoscaler: autoscalers.into_iter().find(scales_it).map(|rival| short(&rival.metadata.name)),
+            selector: status.selector,
+            api,
+        })
+    }
+
+    /// Fails for a workload that a HorizontalPodAutoscaler also scales.
+    pub fn unrivalled(self) -> Result<Self, Failure> {
+        match &self.autoscaler {
+            None => Ok(self),
+            Some(rival) => Err(Failure::refused(format!(
+                "the HorizontalPodAutoscaler {rival:?} also scales {}, and the two would fight; delete it, or set \
+                 dry_run = true to compare them",
+                self.name
+            ))),
+        }
     }
 
     /// Its own pods, of those that match a field selector. Other workloads' pods may have the same labels.
@@ -183,7 +182,23 @@ impl<'a> Workload<'a> {
     pub fn creation_failure(&self) -> Option<String> {
         let conditions = self.object["status"]["conditions"].as_array()?;
         let failure = conditions.iter().find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")?;
-        failure["message"].as_str().map(str::to_owned)
+        failure["message"].as_str().map(short)
+    }
+
+    /// How many live pods the controller last counted.
+    pub fn counted_pods(&self) -> u64 {
+        self.number("/status/replicas")
+    }
+
+    pub fn owner(&self) -> Option<&str> {
+        self.object["metadata"]["annotations"][OWNER_ANNOTATION].as_str()
+    }
+
+    /// Only if nothing has changed since it was read.
+    pub async fn set_owner(&self, owner: Option<&str>) -> Result<(), Failure> {
+        let version = &self.object["metadata"]["resourceVersion"];
+        let metadata = json!({ "resourceVersion": version, "annotations": { OWNER_ANNOTATION: owner } });
+        self.patch(&[self.kind.resource(), self.name], json!({ "metadata": metadata })).await
     }
 
     pub async fn scale_to(&self, replicas: u32) -> Result<(), Failure> {
@@ -200,8 +215,20 @@ impl<'a> Workload<'a> {
     }
 
     async fn patch_scale(&self, patch: Value) -> Result<(), Failure> {
-        let url = self.api.at("apis/apps/v1", &[self.kind.resource(), self.name, "scale"]);
-        self.api.send(Method::PATCH, url, &patch).await?.ok().map(drop)
+        self.patch(&[self.kind.resource(), self.name, "scale"], patch).await
+    }
+
+    async fn patch(&self, path: &[&str], patch: Value) -> Result<(), Failure> {
+        let mut url = self.api.at("apis/apps/v1", path);
+        url.query_pairs_mut().append_pair("fieldManager", FIELD_MANAGER);
+        let reply = self.api.send(Method::PATCH, url, &patch).await?;
+        // A quota or an admission policy forbids a change with the same status as a Role does.
+        let by_admission = reply.message().filter(|said| !said.contains("cannot patch resource"));
+        match (reply.status, by_admission) {
+            (StatusCode::CONFLICT, _) => Err(not_yet(reply.failure())),
+            (StatusCode::FORBIDDEN, Some(said)) => Err(Failure::refused(format!("Kubernetes refuses it: {said}"))),
+            _ => reply.ok().map(drop),
+        }
     }
 
     pub async fn delete(&self, pod: &Pod) -> Result<(), Failure> {
@@ -231,8 +258,9 @@ async fn list<T: serde::de::DeserializeOwned>(api: &Namespace<'_>, url: Url) -> 
         url.query_pairs_mut().append_pair("limit", PAGE).append_pair("continue", &next);
         let List { items, metadata } = api.get(url).await?.ok()?.json()?;
         all.extend::<Vec<T>>(items);
-        match metadata["continue"].as_str().filter(|token| !token.is_empty()) {
-            Some(token) => token.clone_into(&mut next),
+        check_listed("Kubernetes", all.len())?;
+        match metadata.next.filter(|token| !token.is_empty()) {
+            Some(token) => next = token,
             None => return Ok(all),
         }
     }

@@ -128,7 +128,7 @@ impl Fleet for Processes {
         if let Some(directory) = directory.as_ref().filter(|directory| !directory.is_dir()) {
             advice.push(Advice::error(format!("there is no directory {}", directory.display()), "create it"));
         } else if !self.finds_program() {
-            let problem = format!("there is no program {} that may be run", command.program);
+            let problem = format!("there is no program {} that may be run", command.shown());
             advice.push(Advice::error(problem, "install it, make it executable, or give its whole path"));
         }
         if let Ok(FleetReading { launch_failure: Some(cause), .. }) = self.observe(FleetExtras::default()).await {

@@ -74,7 +74,7 @@ impl Supervisor {
             command.current_dir(directory);
         }
         let unstarted = |error| {
-            Failure::refused(format!("{} cannot be started: {error}; check command and directory", line.program))
+            Failure::refused(format!("{} cannot be started: {error}; check command and directory", line.shown()))
         };
         let mut child = command.spawn().map_err(unstarted)?;
         let pid = child.id().unwrap_or_default();

@@ -52,7 +52,13 @@ impl ManagedIdentity {
             Some(token) => token,
             None => {
                 let call = self.request()?.query("resource", STORAGE);
-                self.client_id.iter().fold(call, |call, id| call.query("client_id", id)).send().await?.ok()?.json()?
+                self.client_id
+                    .iter()
+                    .fold(call, |call, id| call.query("client_id", id))
+                    .send()
+                    .await?
+                    .ok()?
+                    .untyped_json()?
             }
         };
         Ok(kept.insert(token).access_token.clone())

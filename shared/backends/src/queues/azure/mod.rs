@@ -4,13 +4,13 @@ mod account;
 mod identity;
 
 use async_trait::async_trait;
-use headcount_core::config::{AzureQueue, Pool};
+use headcount_core::config::{AzureQueue, Pool, WorkerMode};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use jiff::fmt::rfc2822::DateTimeParser;
 use serde::Deserialize;
 
-use super::age_of;
+use super::{acknowledged_early, age_of};
 use crate::Context;
 use crate::reply::Reply;
 use crate::web::{Route, Web};
@@ -38,6 +38,8 @@ enum Peeked {
 #[serde(rename_all = "PascalCase")]
 struct Message {
     insertion_time: String,
+    #[serde(default)]
+    message_text: String,
 }
 
 impl Azure {
@@ -54,6 +56,22 @@ impl Azure {
         let reply = account.get(&self.web, path, query)?.send().await?;
         reply.found(|| format!("queue {:?}; create it, or correct the name", self.settings.name))
     }
+
+    async fn peek(&self, account: &Account) -> Result<Vec<Message>, Failure> {
+        // Without peekonly, this same call would take the messages.
+        let query = [("numofmessages", &*PEEK.to_string()), ("peekonly", "true")];
+        let reply = self.get(account, &[&self.settings.name, "messages"], &query).await?;
+        let Peeked::QueueMessagesList { messages } =
+            quick_xml::de::from_reader(&reply.body[..]).map_err(|_| nonsense(&reply, "list of messages"))?;
+        Ok(messages)
+    }
+
+    /// Every message of Celery's has these keys.
+    async fn is_celerys(&self, account: &Account) -> bool {
+        let is_task =
+            |message: &Message| ["body_encoding", "delivery_tag"].iter().all(|key| message.message_text.contains(key));
+        self.settings.name == "celery" || self.peek(account).await.is_ok_and(|messages| messages.iter().any(is_task))
+    }
 }
 
 fn nonsense(reply: &Reply, lack: &str) -> Failure {
@@ -69,11 +87,7 @@ impl Queue for Azure {
         let count = reply.header("x-ms-approximate-messages-count").and_then(|count| count.parse::<u64>().ok());
         let count = count.ok_or_else(|| nonsense(&reply, "message count"))?;
 
-        // Without peekonly, this same call would take the messages.
-        let query = [("numofmessages", &*PEEK.to_string()), ("peekonly", "true")];
-        let reply = self.get(&account, &[name, "messages"], &query).await?;
-        let Peeked::QueueMessagesList { messages } =
-            quick_xml::de::from_reader(&reply.body[..]).map_err(|_| nonsense(&reply, "list of messages"))?;
+        let messages = self.peek(&account).await?;
         let sent = messages.iter().filter_map(|it| DateTimeParser::new().parse_timestamp(&it.insertion_time).ok());
         let age = sent.min().map(|sent| OldestAge::Exact(age_of(sent)));
 
@@ -86,7 +100,18 @@ impl Queue for Azure {
         Ok(QueueReading { waiting, running, age, ..QueueReading::default() })
     }
 
-    async fn inspect(&self, _: &Pool) -> Vec<Advice> {
-        self.account().await.map(|account| account.advice()).unwrap_or_default()
+    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
+        let Ok(account) = self.account().await else { return Vec::new() };
+        let mut advice = account.advice();
+        if pool.workers == WorkerMode::Unknown && self.is_celerys(&account).await {
+            advice.push(acknowledged_early(
+                &format!(
+                    "{:?} is a queue of Celery's, which deletes a task from Azure before it runs",
+                    self.settings.name
+                ),
+                "use another broker",
+            ));
+        }
+        advice
     }
 }

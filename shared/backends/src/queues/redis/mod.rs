@@ -1,35 +1,40 @@
 //! Jobs in Redis: a list, a stream's group, or a queue of Celery, Sidekiq or RQ.
 
+mod bodies;
 mod celery;
+mod clients;
 mod rq;
 mod server;
 mod sidekiq;
 mod stream;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use headcount_core::config::{Pool, RedisLayout, RedisQueue, WorkerMode};
-use headcount_core::{Failure, QueueReading};
+use headcount_core::{Failure, QueueReading, Timestamp};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use redis::pipe;
 
+use super::acknowledged_early;
 use crate::Context;
 use crate::failures::{REPLY_TIME, too_slow};
+use celery::Heartbeats;
 use server::{Server, Session};
 
-/// The most entries that are looked through for one count. Beyond it, the count is a lower bound.
-const MOST_ENTRIES: usize = 10_000;
-
-/// A scheduled job counts as delayed from this many seconds before its time. One that is days off keeps no worker.
+/// A delayed job is due soon from this many seconds before its time.
 const DUE_SOON_S: i64 = 120;
 
 pub struct Redis {
     settings: RedisQueue,
     server: Server,
+    heartbeats: Arc<Heartbeats>,
 }
 
 impl Redis {
     pub fn new(settings: &RedisQueue, context: &Context) -> Self {
-        Self { settings: settings.clone(), server: Server::new(settings, context) }
+        let heartbeats = context.shared(format!("{} {:?}", settings.url, settings.username));
+        Self { settings: settings.clone(), server: Server::new(settings, context), heartbeats }
     }
 
     async fn count(&self, extras: QueueExtras) -> Result<QueueReading, Failure> {
@@ -37,7 +42,13 @@ impl Redis {
         match settings.layout() {
             RedisLayout::List => list(session, settings).await,
             RedisLayout::Stream => stream::read(session, settings, extras).await,
-            RedisLayout::Celery => celery::read(session, settings, &self.server).await,
+            RedisLayout::Celery => {
+                let mut reading = celery::read(session, settings).await?;
+                if reading.is_quiet() && !settings.acks_late {
+                    reading.may_be_busy = self.heartbeats.doubt(&self.server, settings).await?;
+                }
+                Ok(reading)
+            }
             RedisLayout::Sidekiq => sidekiq::read(session, settings, extras).await,
             RedisLayout::Rq => rq::read(session, settings).await,
         }
@@ -55,6 +66,25 @@ impl Redis {
         };
         session.ask(&ask).await.map(|(known,)| known)
     }
+
+    /// What the server shows of workers that let go of a job before they run it.
+    async fn early_acknowledgement(&self) -> Result<Option<Advice>, Failure> {
+        let (mut session, name) = (self.server.connect().await?, &self.settings.name);
+        Ok(match self.settings.layout() {
+            RedisLayout::List => {
+                let (is_celerys,): (bool,) =
+                    session.ask(pipe().exists(session.key(&format!("_kombu.binding.{name}")))).await?;
+                let evidence = format!("the list {name:?} is Celery's, which acknowledges a task before it runs");
+                is_celerys.then(|| acknowledged_early(&evidence, "set layout = \"celery\""))
+            }
+            RedisLayout::Stream => {
+                let has_noack = stream::reads_without_acknowledging(&mut session, &self.settings).await?;
+                let evidence = format!("no consumer of {name:?} has held an entry that it read, as under NOACK");
+                has_noack.then(|| acknowledged_early(&evidence, "acknowledge each entry after its job"))
+            }
+            RedisLayout::Celery | RedisLayout::Sidekiq | RedisLayout::Rq => None,
+        })
+    }
 }
 
 async fn list(session: &mut Session, settings: &RedisQueue) -> Result<QueueReading, Failure> {
@@ -64,12 +94,18 @@ async fn list(session: &mut Session, settings: &RedisQueue) -> Result<QueueReadi
     Ok(QueueReading {
         waiting: lengths.iter().take(1).sum(),
         running: lengths.get(1).copied(),
+        // Only a worker puts back the job of one that died.
+        needs_worker: lengths.get(1).is_some_and(|&taken| taken > 0),
         ..QueueReading::default()
     })
 }
 
-fn too_many(what: &str) -> String {
-    format!("only the first {MOST_ENTRIES} of {what} were looked through")
+/// Counts a job as delayed, unless it is due. Returns whether it did.
+fn count_delayed(due_second: i64, reading: &mut QueueReading) -> bool {
+    let seconds_left = due_second.saturating_sub(Timestamp::now().as_second());
+    reading.delayed += u64::from(seconds_left > 0);
+    reading.due_later += u64::from(seconds_left > DUE_SOON_S);
+    seconds_left > 0
 }
 
 #[async_trait]
@@ -90,10 +126,15 @@ impl Queue for Redis {
         }
         if layout == RedisLayout::Celery && !acks_late {
             advice.push(Advice::warning(
-                "Celery acknowledges a task before it runs, so any busy worker of this broker holds the pool, and one \
-                 without heartbeats cannot be seen",
+                "Celery acknowledges a task before it runs, so any worker of this broker that is busy, or that sends no \
+                 heartbeats, holds the pool",
                 "set task_acks_late in Celery, and acks_late = true here",
             ));
+        }
+        if pool.workers == WorkerMode::Unknown
+            && let Ok(Ok(found)) = tokio::time::timeout(REPLY_TIME, self.early_acknowledgement()).await
+        {
+            advice.extend(found);
         }
         if let Ok(Ok(false)) = tokio::time::timeout(REPLY_TIME, self.is_known()).await {
             advice.push(Advice::warning(

@@ -1,6 +1,7 @@
 //! Connections to a Redis server. Each serves one reading, so none goes stale, and a limit on its bytes bounds that.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use headcount_core::config::{RedisLayout, RedisQueue};
 use headcount_core::{Failure, FailureKind};
@@ -10,15 +11,16 @@ use redis::{AsyncConnectionConfig, ErrorKind, FromRedisValue, Pipeline, RedisCon
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_util::io::InspectReader;
 
 use crate::context::{Context, Kept};
-use crate::failures::{Hidden, REPLY_BYTES};
+use crate::failures::{Hidden, short, too_large};
+use crate::tls;
 
 const DEFAULT_PORT: u16 = 6379;
+/// The most that one connection takes in. It is closed on a reply that goes beyond this.
+pub const CONNECTION_BYTES: usize = 8 << 20;
 
 pub struct Server {
     pub source: String,
@@ -31,6 +33,7 @@ pub struct Session {
     connection: MultiplexedConnection,
     prefix: String,
     errors: Errors,
+    received: Arc<AtomicUsize>,
 }
 
 /// What it takes to word this server's errors.
@@ -44,14 +47,17 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 impl Server {
     pub fn new(settings: &RedisQueue, context: &Context) -> Self {
-        let (source, tls) = (format!("Redis at {}", settings.url), context.shared(format!("{:?}", settings.ca_file)));
+        let source = format!("Redis at {}", settings.url);
+        let tls = context.shared(format!("{:?} {}", settings.ca_file, settings.insecure_skip_verify));
         Self { source, settings: settings.clone(), context: context.clone(), tls }
     }
 
     pub async fn connect(&self) -> Result<Session, Failure> {
         let (login, errors) = self.login().await?;
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let opened = MultiplexedConnection::new_with_config(&login, self.open().await?, config).await;
+        let received = Arc::default();
+        let stream = self.open(Arc::clone(&received)).await?;
+        let opened = MultiplexedConnection::new_with_config(&login, stream, config).await;
         let (connection, driver) = opened.map_err(|error| errors.word(error))?;
         tokio::spawn(driver);
         let prefix = match (self.settings.layout(), self.settings.prefix.as_str()) {
@@ -59,12 +65,13 @@ impl Server {
             (RedisLayout::Rq, prefix) => format!("{}:", prefix.trim_end_matches(':')),
             (_, prefix) => prefix.to_owned(),
         };
-        Ok(Session { connection, prefix, errors })
+        Ok(Session { connection, prefix, errors, received })
     }
 
     pub async fn listen(&self, pattern: &str) -> Result<PubSubStream, Failure> {
         let (login, errors) = self.login().await?;
-        let mut listener = PubSub::new(&login, self.open().await?).await.map_err(|error| errors.word(error))?;
+        let stream = self.open(Arc::default()).await?;
+        let mut listener = PubSub::new(&login, stream).await.map_err(|error| errors.word(error))?;
         listener.psubscribe(pattern).await.map_err(|error| errors.word(error))?;
         Ok(listener.into_on_message())
     }
@@ -83,38 +90,44 @@ impl Server {
         Ok((login, errors))
     }
 
-    async fn open(&self) -> Result<impl Duplex + use<>, Failure> {
+    async fn open(&self, received: Arc<AtomicUsize>) -> Result<impl Duplex + use<>, Failure> {
         let url = self.settings.url.url();
-        let unreachable =
-            |error: std::io::Error| Failure::refused(format!("{} cannot be reached: {error}", self.source));
+        let unreachable = |error: std::io::Error| {
+            let cause = short(&error.to_string());
+            let fix = match tls::is_untrusted(&cause) {
+                true => {
+                    "; set ca_file to it or to its CA, or, where it keeps changing as on Heroku, insecure_skip_verify"
+                }
+                false => "",
+            };
+            Failure::refused(format!("{} cannot be reached: {cause}{fix}", self.source))
+        };
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let tcp = TcpStream::connect((host, url.port().unwrap_or(DEFAULT_PORT))).await.map_err(unreachable)?;
         tcp.set_nodelay(true).map_err(unreachable)?;
         let stream: Box<dyn Duplex> = if url.scheme() == "rediss" {
             let pems = [self.context.pem(self.settings.ca_file.as_ref()).await?, None];
-            let tls = self.tls.get(&pems, async { connector(pems[0].as_deref()) }).await?;
+            let tls = self.tls.get(&pems, async { self.connector(pems[0].as_deref()) }).await?;
             let name = ServerName::try_from(host.to_owned()).map_err(Failure::refused)?;
             Box::new(tls.connect(name, tcp).await.map_err(unreachable)?)
         } else {
             Box::new(tcp)
         };
         let (from, to) = tokio::io::split(stream);
-        Ok(tokio::io::join(from.take(REPLY_BYTES as u64), to))
+        let count = move |bytes: &[u8]| {
+            received.fetch_add(bytes.len(), Ordering::Relaxed);
+        };
+        Ok(tokio::io::join(InspectReader::new(from.take(CONNECTION_BYTES as u64), count), to))
     }
-}
 
-fn connector(ca: Option<&str>) -> Result<TlsConnector, Failure> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match ca {
-        Some(pem) => CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect(),
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    if roots.is_empty() {
-        return Err(Failure::refused("there is no CA to trust; set ca_file to a certificate in PEM form"));
+    fn connector(&self, ca: Option<&str>) -> Result<TlsConnector, Failure> {
+        let config = match ca {
+            _ if self.settings.insecure_skip_verify => tls::unverified(),
+            Some(pem) => tls::trusting(tls::certificates(pem), None),
+            None => tls::trusting(rustls_native_certs::load_native_certs().certs, None),
+        };
+        Ok(Arc::new(config?).into())
     }
-    let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-    let config = config.with_safe_default_protocol_versions().map_err(Failure::refused)?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }
 
 impl Session {
@@ -122,8 +135,16 @@ impl Session {
         format!("{}{name}", self.prefix)
     }
 
+    /// In bytes.
+    pub fn received(&self) -> usize {
+        self.received.load(Ordering::Relaxed)
+    }
+
     pub async fn ask<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, Failure> {
-        commands.query_async(&mut self.connection).await.map_err(|error| self.errors.word(error))
+        match commands.query_async(&mut self.connection).await {
+            Err(_) if self.received() >= CONNECTION_BYTES => Err(too_large(&self.errors.source, CONNECTION_BYTES)),
+            result => result.map_err(|error| self.errors.word(error)),
+        }
     }
 
     pub async fn lengths(&mut self, lists: impl IntoIterator<Item = String>) -> Result<Vec<u64>, Failure> {

@@ -1,29 +1,37 @@
-//! A Marathon app. Each change is a deployment, and an app has one at a time; none is ever forced.
+//! A Marathon app. Each change is a deployment, and an app has one at a time.
+//!
+//! Only a deployment of our own is ever replaced, and only once it has outlasted the boot deadline.
+
+mod ledger;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use headcount_core::config::{MarathonFleet, Pool};
+use headcount_core::time::since;
 use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
 use headcount_engine::{Advice, ExposeSecret, Fleet, FleetExtras};
 use http::{Method, StatusCode};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::worker;
+use super::{check_listed, worker};
 use crate::Context;
-use crate::failures::{no_such_worker, unsent};
+use crate::failures::{no_such_worker, not_yet, unsent};
 use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
+use ledger::{Ledger, OwnDeployment};
 
 /// How long a release waits for its own deployment, so that the next release need not wait for the next tick.
 const DEPLOYMENT_WAIT: Duration = Duration::from_secs(3);
 const DEPLOYING: &str = "Marathon is deploying the app";
+const STUCK: &str = "Marathon has not got all the tasks up within the boot deadline, as when it has no room";
 
 pub struct Marathon {
     settings: MarathonFleet,
     web: Web,
+    ledger: Ledger,
+    boot_deadline: Duration,
 }
 
 #[derive(Deserialize)]
@@ -38,7 +46,7 @@ struct App {
     #[serde(default)]
     tasks: Vec<Task>,
     #[serde(default)]
-    deployments: Vec<IgnoredAny>,
+    deployments: Vec<Deployment>,
     last_task_failure: Option<TaskFailure>,
 }
 
@@ -48,6 +56,17 @@ struct Task {
     id: String,
     state: String,
     staged_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct Deployment {
+    id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Begun {
+    deployment_id: String,
 }
 
 #[derive(Deserialize)]
@@ -66,8 +85,13 @@ impl Task {
 }
 
 impl Marathon {
-    pub fn new(settings: &MarathonFleet, context: &Context) -> Self {
-        Self { settings: settings.clone(), web: Web::new("Marathon", Route::trusting(&settings.ca_file), context) }
+    pub fn new(settings: &MarathonFleet, pool: &Pool, context: &Context) -> Self {
+        Self {
+            settings: settings.clone(),
+            web: Web::new("Marathon", Route::trusting(&settings.ca_file), context),
+            ledger: Ledger::new(&context.state, &pool.name),
+            boot_deadline: pool.boot_deadline.0,
+        }
     }
 
     async fn call(&self, method: Method, path: Vec<&str>) -> Result<Call<'_>, Failure> {
@@ -87,7 +111,7 @@ impl Marathon {
 
     async fn send(&self, call: Call<'_>) -> Result<Reply, Failure> {
         match call.send().await? {
-            reply if reply.status == StatusCode::CONFLICT => Err(Failure::refused(DEPLOYING)),
+            reply if reply.status == StatusCode::CONFLICT => Err(not_yet(DEPLOYING)),
             reply => reply.found(|| format!("app {:?}; create it, or correct the id", self.settings.app)),
         }
     }
@@ -98,27 +122,59 @@ impl Marathon {
         let reply = self.send(embedded.iter().fold(call, |call, part| call.query("embed", part))).await?;
         let mut app = reply.json::<Wrapped>()?.app;
         app.last_task_failure.iter_mut().for_each(|failure| failure.message = reply.hidden.quote(&failure.message));
+        check_listed("Marathon", app.tasks.len())?;
         Ok(app)
+    }
+
+    /// The deployment that a change would replace. Fails while there is one that must be waited for.
+    fn replaceable(&self, app: &App) -> Result<Option<OwnDeployment>, Failure> {
+        let is_overdue = |ours: &OwnDeployment| since(ours.since, Timestamp::now()) > self.boot_deadline;
+        match &app.deployments[..] {
+            [] => Ok(None),
+            [only] => self.ledger.find(&only.id).filter(is_overdue).map(Some).ok_or_else(|| not_yet(DEPLOYING)),
+            _ => Err(not_yet(DEPLOYING)),
+        }
+    }
+
+    /// Makes a call that may begin a deployment.
+    async fn deploy(&self, call: Call<'_>, replaces: Option<OwnDeployment>) -> Result<(), Failure> {
+        let call = if replaces.is_some() { call.query("force", "true") } else { call };
+        if let Ok(Begun { deployment_id: id }) = self.send(call).await?.json() {
+            // The new one may find no room either, and must not hold the pool for another deadline.
+            let since = replaces.map_or_else(Timestamp::now, |stuck| stuck.since);
+            self.ledger.record(OwnDeployment { id, since });
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Fleet for Marathon {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
-        let App { instances, tasks, deployments, last_task_failure } = self.app().await?;
+        let app = self.app().await?;
+        let replaceable = self.replaceable(&app);
+        let stuck = matches!(replaceable, Ok(Some(_))).then(|| STUCK.to_owned());
+        let App { instances, tasks, last_task_failure, .. } = app;
         Ok(FleetReading {
             desired: instances,
             workers: tasks.iter().map(|task| worker(&task.id, task.state(), task.staged_at)).collect(),
             victims: Victims::Named,
-            settling: (!deployments.is_empty()).then(|| DEPLOYING.to_owned()),
-            launch_failure: last_task_failure.map(|failure| failure.message),
+            settling: replaceable.err().map(|failure| failure.message),
+            launch_failure: match (stuck, last_task_failure) {
+                (Some(stuck), Some(failure)) => {
+                    Some(format!("{stuck}; the last task to fail said: {}", failure.message))
+                }
+                (stuck, failure) => stuck.or(failure.map(|failure| failure.message)),
+            },
             ..FleetReading::default()
         })
     }
 
     /// PUT would create an app that is missing.
     async fn resize(&self, to: u32) -> Result<(), Failure> {
-        self.send(self.call(Method::PATCH, self.app_path()).await?.json(&json!({ "instances": to }))).await.map(drop)
+        let replaces = self.replaceable(&self.app().await.map_err(unsent)?)?;
+        let call = self.call(Method::PATCH, self.app_path()).await?;
+        self.deploy(call.json(&json!({ "instances": to })), replaces).await
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
@@ -127,13 +183,11 @@ impl Fleet for Marathon {
         if !app.tasks.iter().any(|task| task.id == worker && task.state() != WorkerState::Out) {
             return Err(no_such_worker(worker));
         }
-        if !app.deployments.is_empty() {
-            return Err(Failure::refused(DEPLOYING));
-        }
+        let replaces = self.replaceable(&app)?;
         let kill = self.call(Method::POST, vec!["tasks", "delete"]).await?;
-        self.send(kill.query("scale", &shrink.to_string()).json(&json!({ "ids": [worker] }))).await?;
+        self.deploy(kill.query("scale", &shrink.to_string()).json(&json!({ "ids": [worker] })), replaces).await?;
         let deployed = async {
-            while self.app().await.is_ok_and(|app| !app.deployments.is_empty()) {
+            while self.app().await.is_ok_and(|app| self.replaceable(&app).is_err()) {
                 tokio::time::sleep(DEPLOYMENT_WAIT / 10).await;
             }
         };
@@ -142,11 +196,11 @@ impl Fleet for Marathon {
     }
 
     async fn inspect(&self, _: &Pool) -> Vec<Advice> {
-        let deploying = self.app().await.is_ok_and(|app| !app.deployments.is_empty());
+        let deploying = self.app().await.is_ok_and(|app| self.replaceable(&app).is_err());
         Vec::from_iter(deploying.then(|| {
             Advice::warning(
                 format!("{DEPLOYING}, and its size cannot be changed until that ends"),
-                "if the deployment is stuck, as for want of resources, cancel it in Marathon",
+                "if it is stuck and Headcount did not begin it, cancel it in Marathon",
             )
         }))
     }

@@ -1,0 +1,75 @@
+//! The workers' image, which is pulled when the engine lacks it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use headcount_core::Failure;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use super::Engine;
+use crate::failures::not_yet;
+
+const PULL_TIME: Duration = Duration::from_secs(1800);
+/// How long a tick waits for a pull, which then goes on without it.
+const PULL_WAIT: Duration = Duration::from_secs(6);
+
+pub struct Image {
+    name: String,
+    pulling: Arc<Mutex<()>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Progress {
+    error_detail: Option<ErrorDetail>,
+}
+
+#[derive(Deserialize)]
+struct ErrorDetail {
+    message: String,
+}
+
+impl Image {
+    pub fn new(name: &str, engine: &Engine) -> Self {
+        Self { name: name.to_owned(), pulling: engine.web.context.shared(format!("pull {} {name}", engine.base)) }
+    }
+
+    pub async fn is_on(&self, engine: &Engine) -> Result<bool, Failure> {
+        let path: Vec<&str> = ["images"].into_iter().chain(self.name.split('/')).chain(["json"]).collect();
+        match engine.call(Method::GET, &path).send().await? {
+            reply if reply.status == StatusCode::NOT_FOUND => Ok(false),
+            reply => reply.ok().map(|_| true),
+        }
+    }
+
+    pub async fn fetch(&self, engine: &Engine) -> Result<(), Failure> {
+        if self.is_on(engine).await? {
+            return Ok(());
+        }
+        let image = self.name.clone();
+        let under_way = not_yet(format!("the image {image} is being pulled"));
+        let Ok(turn) = Arc::clone(&self.pulling).try_lock_owned() else { return Err(under_way) };
+        let engine = engine.clone();
+        let pull = tokio::spawn(async move {
+            let _turn = turn;
+            pull(&engine, &image).await
+        });
+        tokio::time::timeout(PULL_WAIT, pull).await.map_err(|_| under_way)?.map_err(Failure::refused)?
+    }
+}
+
+async fn pull(engine: &Engine, image: &str) -> Result<(), Failure> {
+    // With no tag, every tag would be pulled.
+    let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
+    let reference = if has_tag { image.to_owned() } else { format!("{image}:latest") };
+    let call = engine.call(Method::POST, &["images", "create"]).query("fromImage", &reference);
+    let reply = call.within(PULL_TIME).send().await?.ok()?;
+    // A pull that fails after it has begun says so only in its lines of progress.
+    let mut lines = serde_json::Deserializer::from_slice(&reply.body).into_iter::<Progress>().map_while(Result::ok);
+    match lines.find_map(|line| line.error_detail.map(|error| reply.hidden.quote(&error.message))) {
+        Some(why) => Err(Failure::refused(format!("the image {image} cannot be pulled: {why}"))),
+        None => Ok(()),
+    }
+}
