@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use headcount_core::{FleetReading, Timestamp, Victims, WorkerState};
+use headcount_core::{Control, FleetReading, Owner, Timestamp, Victims, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
 
 use super::{Fault, eventually};
@@ -49,6 +49,10 @@ pub async fn check_fleet(driver: impl FleetDriver) -> Result<()> {
         let age = worker.launched.map_or(0, |launched| Timestamp::now().as_second() - launched.as_second());
         ensure!((-2..3600).contains(&age), "{} cannot have been launched {age}s ago", worker.id);
     }
+    if reading.owner == Owner::Nobody && reading.controls.is_none() {
+        check_owner(driver, fleet).await?;
+    }
+    let reading = settled(driver, fleet, 4).await?;
     if reading.victims != Victims::Any {
         check_release(driver, fleet, &reading).await?;
     }
@@ -65,6 +69,28 @@ pub async fn check_fleet(driver: impl FleetDriver) -> Result<()> {
         }
     }
     settled(driver, fleet, 0).await.context("after calls that failed").map(drop)
+}
+
+/// The mark shows to another run, replaces no worker, and can be taken off.
+async fn check_owner(driver: &impl FleetDriver, fleet: &dyn Fleet) -> Result<()> {
+    let before = ids(&settled(driver, fleet, 4).await?);
+    fleet.configure(&Control::Owner(Some("first".to_owned()))).await?;
+    ensure!(ids(&settled(driver, fleet, 4).await?) == before, "marking the fleet changed its workers");
+    // Some fleets bear the mark only on the workers that start after it.
+    fleet.resize(3).await?;
+    settled(driver, fleet, 3).await?;
+    fleet.resize(4).await?;
+
+    let second = &*driver.connect().await?;
+    let marked = settled(driver, second, 4).await?;
+    ensure!(marked.owner.name() == Some("first"), "the owner is {:?}", marked.owner);
+    let taken = second.configure(&Control::Owner(Some("second".to_owned()))).await;
+    ensure!(taken.is_err(), "a second owner took the fleet");
+
+    fleet.configure(&Control::Owner(None)).await?;
+    let freed = settled(driver, second, 4).await?;
+    ensure!(freed.owner == Owner::Nobody && ids(&freed) == ids(&marked), "handing it back left {freed:?}");
+    Ok(())
 }
 
 /// The worker that is named goes, and no other.

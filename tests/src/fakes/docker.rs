@@ -21,6 +21,11 @@ pub struct Docker {
     pub busy: bool,
     /// How many service updates will lose a race with somebody else's.
     pub races: u32,
+    /// Whether an authorization plug-in forbids service updates.
+    pub forbids_updates: bool,
+    /// The slot whose tasks crash, and the one whose task fits on no node.
+    pub crashing_slot: Option<u64>,
+    pub unplaceable_slot: Option<u64>,
     made: u32,
 }
 
@@ -153,12 +158,17 @@ impl Docker {
             }
             return reply(200, body);
         }
+        if self.forbids_updates {
+            return error(403, "authorization denied by plugin");
+        }
         service.version += u64::from(self.races > 0);
         self.races = self.races.saturating_sub(1);
         if request.query("version") != service.version.to_string() {
             return error(500, "rpc error: code = Unknown desc = update out of sequence");
         }
         (service.spec, service.version) = (request.body.clone(), service.version + 1);
+        // Any update sets a paused rollout going again.
+        service.update_state = service.update_state.filter(|state| state.ends_with("paused")).and(Some("updating"));
         reply(200, json!({ "Warnings": [] }))
     }
 
@@ -170,13 +180,25 @@ impl Docker {
             self.services.iter().filter(|it| services.iter().any(|id| *id == it.id || it.spec["Name"] == **id))
         {
             for slot in 0..=service.spec["Mode"]["Replicated"]["Replicas"].as_u64().unwrap_or(0) {
-                let state = if slot == 0 { "shutdown" } else { "running" };
-                tasks.extend((states.is_empty() || states.iter().any(|wanted| wanted == state)).then(|| {
-                    json!({
-                        "ID": format!("task{slot}"), "ServiceID": service.id, "Slot": slot, "CreatedAt": Timestamp::now(),
-                        "DesiredState": state, "Status": { "State": state },
-                    })
-                }));
+                let history = match Some(slot) {
+                    Some(0) => vec![("shutdown", json!({ "State": "shutdown" }))],
+                    slot if slot == self.crashing_slot => vec![
+                        ("shutdown", json!({ "State": "failed", "Err": "task: non-zero exit (1)" })),
+                        ("ready", json!({ "State": "ready" })),
+                    ],
+                    slot if slot == self.unplaceable_slot => {
+                        vec![("running", json!({ "State": "pending", "Err": "no suitable node" }))]
+                    }
+                    _ => vec![("running", json!({ "State": "running" }))],
+                };
+                for (life, (desired, status)) in history.into_iter().enumerate() {
+                    tasks.extend((states.is_empty() || states.iter().any(|wanted| wanted == desired)).then(|| {
+                        json!({
+                            "ID": format!("task{slot}-{life}"), "ServiceID": service.id, "Slot": slot,
+                            "CreatedAt": Timestamp::now(), "DesiredState": desired, "Status": status,
+                        })
+                    }));
+                }
             }
         }
         reply(200, tasks.into())

@@ -23,7 +23,10 @@ pub struct Heroku {
     /// The most that one reply lists.
     pub page: usize,
     pub restarted: Vec<String>,
-    created: Timestamp,
+    /// The names of the dynos that have crashed.
+    pub crashed: Vec<String>,
+    /// When each dyno that has been listed was created. A restart makes a new one of the same name.
+    created: BTreeMap<String, Timestamp>,
 }
 
 impl Heroku {
@@ -36,7 +39,8 @@ impl Heroku {
             tokens: 4500,
             page: 1000,
             restarted: Vec::new(),
-            created: Timestamp::now(),
+            crashed: Vec::new(),
+            created: BTreeMap::new(),
         }
     }
 
@@ -47,6 +51,32 @@ impl Heroku {
 
     fn describe(&self, process: &str) -> Value {
         json!({ "type": process, "quantity": self.formation[process], "size": self.size, "app": { "name": APP } })
+    }
+
+    fn list_dynos(&mut self) -> Vec<Value> {
+        let mut listed = Vec::new();
+        for process in self.formation.keys() {
+            for name in self.dynos(process) {
+                let created = *self.created.entry(name.clone()).or_insert_with(Timestamp::now);
+                let state = if self.crashed.contains(&name) { "crashed" } else { "up" };
+                listed.push(json!({ "type": process, "name": name, "state": state, "created_at": created }));
+            }
+        }
+        // They are listed by id, which says nothing of their numbers.
+        listed.reverse();
+        listed
+    }
+
+    fn scale(&mut self, process: &str, quantity: u64) -> Response {
+        let limit = if self.size.starts_with("Performance") { 10 } else { 100 };
+        if quantity > limit {
+            let message = format!("A process type may have {limit} dynos of this size");
+            return reply(422, json!({ "id": "cannot_update_above_limit", "message": message, "limit": limit }));
+        }
+        self.formation.insert(process.to_owned(), quantity as u32);
+        let names: Vec<String> = self.formation.keys().flat_map(|process| self.dynos(process)).collect();
+        self.created.retain(|name, _| names.contains(name));
+        reply(200, self.describe(process))
     }
 
     fn ranged(&self, request: &Request, all: Vec<Value>) -> Response {
@@ -67,27 +97,20 @@ impl Heroku {
                 self.ranged(request, self.formation.keys().map(|process| self.describe(process)).collect())
             }
             ("GET", ["apps", APP, "dynos"]) => {
-                let dynos = self
-                    .formation
-                    .keys()
-                    .flat_map(|process| self.dynos(process).into_iter().map(move |name| (process, name)));
-                let dyno = |(process, name)| json!({ "type": process, "name": name, "state": "up", "created_at": self.created });
-                // They are listed by id, which says nothing of their numbers.
-                self.ranged(request, dynos.rev().map(dyno).collect())
+                let dynos = self.list_dynos();
+                self.ranged(request, dynos)
             }
             ("GET", ["apps", APP, "formation", process]) if self.formation.contains_key(*process) => {
                 reply(200, self.describe(process))
             }
             ("PATCH", ["apps", APP, "formation", process]) if self.formation.contains_key(*process) => {
                 match request.body["quantity"].as_u64() {
-                    Some(quantity @ ..=100) => {
-                        self.formation.insert((*process).to_owned(), quantity as u32);
-                        reply(200, self.describe(process))
-                    }
-                    _ => error(422, "cannot_update_above_limit", "An app may have 100 dynos"),
+                    Some(quantity) => self.scale(process, quantity),
+                    None => error(422, "invalid_params", "The quantity must be a number"),
                 }
             }
             ("DELETE", ["apps", APP, "dynos", name]) => {
+                self.created.remove(*name);
                 self.restarted.push((*name).to_owned());
                 reply(202, json!({}))
             }

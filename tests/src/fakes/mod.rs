@@ -5,6 +5,7 @@ pub mod docker;
 pub mod heroku;
 pub mod marathon;
 pub mod nsq;
+pub mod relay;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -118,6 +119,11 @@ impl<S: Service> Fake<S> {
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Of one that listens on loopback.
+    pub fn port(&self) -> u16 {
+        self.url.rsplit(':').next().and_then(|port| port.parse().ok()).expect("a port")
     }
 
     /// Reads or changes the service's state.

@@ -105,3 +105,14 @@ impl Service for Lookupd {
         }
     }
 }
+
+/// The plain port of an nsqd that was started with `--tls-required`.
+pub struct TlsRequired {
+    pub https_port: u16,
+}
+
+impl Service for TlsRequired {
+    fn answer(&mut self, _: &Request) -> Response {
+        reply(403, json!({ "message": "TLS_REQUIRED", "https_port": self.https_port }))
+    }
+}

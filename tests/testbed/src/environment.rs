@@ -27,6 +27,7 @@ pub fn safe_variables(endpoint: &str) -> Vec<(&'static str, String)> {
         ("NO_PROXY", "127.0.0.1,localhost"),
         ("no_proxy", "127.0.0.1,localhost"),
         ("SAM_CLI_TELEMETRY", "0"),
+        ("CHECKPOINT_DISABLE", "1"),
         ("DO_NOT_TRACK", "1"),
     ]
     .map(|(name, value)| (name, value.to_owned()))

@@ -27,14 +27,17 @@ pub enum Tool {
     /// A `python` that has pika, RQ and Celery's Redis transport.
     PythonQueues,
     RabbitMq,
+    OldRabbitMq,
     Redis,
+    OldRedis,
+    Valkey,
     Kubernetes,
     Azurite,
     CargoDeny,
 }
 
 impl Tool {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::Moto,
         Self::Ministack,
         Self::Sam,
@@ -42,7 +45,10 @@ impl Tool {
         Self::PythonWorkers,
         Self::PythonQueues,
         Self::RabbitMq,
+        Self::OldRabbitMq,
         Self::Redis,
+        Self::OldRedis,
+        Self::Valkey,
         Self::Kubernetes,
         Self::Azurite,
         Self::CargoDeny,
@@ -58,7 +64,10 @@ impl Tool {
             Self::PythonWorkers => "python-workers",
             Self::PythonQueues => "python-queues",
             Self::RabbitMq => "rabbitmq",
+            Self::OldRabbitMq => "old-rabbitmq",
             Self::Redis => "redis",
+            Self::OldRedis => "old-redis",
+            Self::Valkey => "valkey",
             Self::Kubernetes => "kubernetes",
             Self::Azurite => "azurite",
             Self::CargoDeny => "cargo-deny",

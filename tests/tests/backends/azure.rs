@@ -171,3 +171,14 @@ async fn a_managed_identity_signs_in_with_one_token() -> Result<()> {
     assert_fails(read(&settings).await, FailureKind::Refused, "Identity not found");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_queue_that_holds_celerys_tasks_is_pointed_out() -> Result<()> {
+    let driver = Driver::with_key("tasks").await?;
+    assert_eq!(queue_advice(&driver.settings()).await?, "");
+    let task = json!({ "body": "W10=", "properties": { "body_encoding": "base64", "delivery_tag": "1" } });
+    let message = format!("<QueueMessage><MessageText>{task}</MessageText></QueueMessage>");
+    driver.call(Method::POST, "/messages", &[], &message).await?;
+    assert_says(&queue_advice(&driver.settings()).await?, "deletes a task from Azure before it runs");
+    Ok(())
+}

@@ -10,6 +10,7 @@ use headcount_core::{FailureKind, Victims};
 use headcount_engine::{Fleet, Queue};
 use headcount_testbed::{Scratch, wait_until};
 use headcount_tests::contract::{Fault, FleetDriver, QueueDriver, check_fleet, check_queue};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -70,7 +71,7 @@ async fn output_that_is_no_count_is_never_zero() {
         (r#"echo '{"waiting": -1}'"#, "a wrong value"),
         (r#"echo '{"waiting": 0, "runing": 2}'"#, "unknown field `runing`"),
         (r#"echo '{"waiting": 0}'; echo no route >&2; exit 3"#, "(exit status: 3): no route"),
-        ("yes", "more than 32 MiB"),
+        ("yes", "more than 16 MiB"),
     ] {
         assert_fails(read(&script(text)).await, FailureKind::Uncertain, words);
     }
@@ -83,6 +84,38 @@ async fn a_program_that_hangs_is_ended_with_its_children() -> Result<()> {
     let hung = read(&script(&format!("exec 3>{lock:?}; flock 3; sleep 600 & wait"))).await;
     assert_fails(hung, FailureKind::Uncertain, "no answer within");
     wait_until("the child to end", || fs::File::open(&lock).is_ok_and(|file| file.try_lock().is_ok()))
+}
+
+#[tokio::test]
+async fn a_delayed_job_holds_a_release_only_if_it_is_due_soon() -> Result<()> {
+    let counts = async |more: &str| read(&script(&format!(r#"echo '{{"waiting": 0, "running": 0, {more}}}'"#))).await;
+    let later = counts(r#""delayed": 5"#).await?;
+    assert_eq!((later.delayed, later.due_later, later.is_quiet()), (5, 5, true));
+    let soon = counts(r#""delayed": 5, "due_soon": 2, "needs_worker": true"#).await?;
+    assert_eq!((soon.delayed, soon.due_later, soon.is_quiet(), soon.needs_worker), (5, 3, false, true));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_worker_may_say_why_it_cannot_work() -> Result<()> {
+    let workers =
+        json!([{ "id": "a" }, { "id": "b", "trouble": "disk full" }, { "id": "c", "trouble": "x".repeat(9000) }]);
+    let size = json!({ "size": 3, "workers": workers });
+    let reading = observe(&fleet(&format!("kind = 'command', get = ['echo', '{size}'], set = 'true'"))?).await?;
+    assert_eq!(troubles(&reading), [None, Some("disk full"), Some(&*"x".repeat(300))]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_password_that_is_written_into_the_program_is_never_shown() {
+    for word in ["PGPASSWORD=hunter2;./count", "postgres://app:hunter2@db/jobs", "count --password hunter2"] {
+        let settings = format!("kind = 'command', command = [{word:?}]");
+        let shown = match pool_with_queue(&settings) {
+            Ok(pool) => format!("{} {:?}", pool.queues[0].source.identity(), read(&settings).await),
+            Err(refusal) => refusal.to_string(),
+        };
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
 }
 
 /// Each file in a folder is a worker.

@@ -2,33 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
 
 use anyhow::Result;
-use headcount_testbed::{NOWHERE, Process, RabbitMq, Run, SafeEnv, Scratch, Tool, binary, wait_for, wait_until};
+use headcount_testbed::{Process, RabbitMq, Run, Tool, wait_for, wait_until};
 use headcount_tests::fakes::Fake;
 use headcount_tests::fakes::heroku::{API_KEY, APP, Heroku};
 use serde_json::Value;
 
 use crate::rabbitmq::BROKER;
+use crate::site::Site;
 use crate::support::*;
 
 /// Releases without the two quiet minutes. The workers finish their job when asked to stop, so none is cut off.
 const QUICK: &str = "workers = \"interruptible\"\nidle_time = \"1s\"";
 const MAX: usize = 6;
 
-struct Site {
-    folder: Scratch,
-}
-
 impl Site {
-    fn new(config: &str) -> Result<Self> {
-        let folder = Scratch::new()?;
-        folder.write("headcount.toml", format!("listen = \"127.0.0.1:0\"\n{config}"))?;
-        folder.write("done", "")?;
-        Ok(Self { folder })
-    }
-
     /// One pool of `worker.py`, which starts from zero.
     fn with_workers(broker: &RabbitMq, queue: &str, job_seconds: f64, interval: &str, more: &str) -> Result<Self> {
         let (python, worker) = (Tool::PythonQueues.install()?.program("python"), here().join("worker.py"));
@@ -39,13 +28,6 @@ impl Site {
             "interval = \"{interval}\"\n[pools.jobs]\nfleet = {{ kind = \"processes\", command = {command} }}\n\
              queues = [{queue}]\nmin = 0\nmax = {MAX}\n{more}"
         ))
-    }
-
-    fn headcount(&self, arguments: &str) -> Result<Command> {
-        let mut command = Command::new(binary("headcount")?);
-        command.safe_env(NOWHERE).env("RABBIT_PASSWORD", "guest").env("HEROKU_API_KEY", API_KEY);
-        command.current_dir(self.folder.path()).args(arguments.split(' ')).args(["--config", "headcount.toml"]);
-        Ok(command)
     }
 
     /// The ids of the workers that have a record.
@@ -105,7 +87,7 @@ fn a_burst_goes_from_zero_workers_to_zero_with_each_job_done_once() -> Result<()
 #[test]
 #[ignore = "waits out the default idle time of five minutes"]
 fn so_does_a_burst_with_default_settings() -> Result<()> {
-    burst("slow-burst", "10s", "")
+    burst("slow-burst", "10s", "workers = \"unknown\"")
 }
 
 #[test]
@@ -156,6 +138,7 @@ fn a_worker_that_dies_is_replaced_and_the_reason_says_so() -> Result<()> {
     let site = Site::new(
         r#"interval = "200ms"
         [pools.jobs]
+        workers = "unknown"
         queues = [{ kind = "command", command = ["echo", '{"waiting": 0, "running": 0}'] }]
         fleet = { kind = "processes", command = ["sh", "-c", "mkdir died && exit 1; while [ -e done ]; do sleep 1; done"] }"#,
     )?;

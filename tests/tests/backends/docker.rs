@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use headcount_core::{FailureKind, Victims, WorkerState};
+use headcount_core::{Control, FailureKind, Owner, Victims, WorkerState};
 use headcount_engine::Fleet;
 use headcount_testbed::Scratch;
 use headcount_tests::contract::{Fault, FleetDriver, check_fleet};
@@ -80,7 +80,8 @@ impl FleetDriver for Driver {
         };
         let call = self.call(Method::GET, path)?.query(&[("filters", filters.to_string())]);
         let listed: Vec<Value> = call.send().await?.error_for_status()?.json().await?;
-        Ok(listed.iter().filter_map(|it| Some(it.pointer(id)?.as_str()?.trim_start_matches('/').to_owned())).collect())
+        let names = listed.iter().filter_map(|it| it.pointer(id)?.as_str());
+        Ok(names.map(|name| name.trim_start_matches('/').trim_end_matches("-unowned").to_owned()).collect())
     }
 
     fn victims(&self) -> Victims {
@@ -192,10 +193,42 @@ async fn scaling_a_service_keeps_all_of_its_spec_and_survives_a_lost_race() -> R
     assert_eq!(fake.with(|docker| docker.services[0].spec.clone()), spec);
 
     fake.with(|docker| docker.races = u32::MAX);
-    assert_fails(fleet.resize(6).await, FailureKind::Refused, "keeps updating");
+    assert_fails(fleet.resize(6).await, FailureKind::NotYet, "keeps updating");
     fake.with(|docker| docker.services[0].update_state = Some("updating"));
     assert!(observe(&fleet).await?.settling.is_some());
     fake.with(|docker| docker.services[0].spec["Mode"] = json!({ "Global": {} }));
     assert_fails(observe(&fleet).await, FailureKind::Refused, "no replicas");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rollout_that_has_paused_on_failure_is_left_paused() -> Result<()> {
+    let (fake, _, fleet) = on_fake(true).await?;
+    for state in ["paused", "rollback_paused"] {
+        fake.with(|docker| docker.services[0].update_state = Some(state));
+        assert_says(&observe(&fleet).await?.settling.unwrap_or_default(), "paused");
+        assert_fails(fleet.resize(2).await, FailureKind::NotYet, "paused");
+        assert_fails(fleet.configure(&Control::Owner(Some("us".into()))).await, FailureKind::NotYet, "paused");
+        assert_eq!(fake.with(|docker| docker.services[0].update_state), Some(state));
+    }
+    assert_eq!(observe(&fleet).await?.owner, Owner::Nobody);
+    Ok(())
+}
+
+#[tokio::test]
+async fn tasks_that_crash_or_fit_nowhere_are_in_trouble() -> Result<()> {
+    let (fake, _, fleet) = on_fake(true).await?;
+    fleet.resize(3).await?;
+    fake.with(|docker| (docker.crashing_slot, docker.unplaceable_slot) = (Some(2), Some(3)));
+    assert_eq!(troubles(&observe(&fleet).await?), [None, Some("task: non-zero exit (1)"), Some("no suitable node")]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_service_that_may_not_be_marked_is_not_tried_again() -> Result<()> {
+    let (fake, _, fleet) = on_fake(true).await?;
+    fake.with(|docker| docker.forbids_updates = true);
+    assert_fails(fleet.configure(&Control::Owner(Some("us".into()))).await, FailureKind::NotYet, "denied");
+    assert_eq!(observe(&fleet).await?.owner, Owner::Unmarkable);
     Ok(())
 }

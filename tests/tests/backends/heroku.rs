@@ -113,8 +113,22 @@ async fn growth_decided_on_an_old_reading_never_removes_dynos() -> Result<()> {
     let fleet = driver.connect().await?;
     observe(&fleet).await?;
     driver.scale("worker", 9);
-    assert_fails(fleet.resize(3).await, FailureKind::Refused, "raised to 9");
+    assert_fails(fleet.resize(3).await, FailureKind::NotYet, "raised to 9");
     assert_eq!(observe(&fleet).await?.desired, 9);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crashed_dyno_is_in_trouble_and_a_restarted_one_is_a_new_worker() -> Result<()> {
+    let driver = Driver::start(2)?;
+    driver.0.with(|heroku| heroku.crashed.push("worker.2".to_owned()));
+    let fleet = driver.connect().await?;
+    let before = observe(&fleet).await?;
+    assert_eq!(troubles(&before), [None, Some("crashed")]);
+    fleet.release("worker.2", false).await?;
+    let after = observe(&fleet).await?;
+    assert_eq!(after.workers[0].launched, before.workers[0].launched);
+    assert!(after.workers[1].launched > before.workers[1].launched);
     Ok(())
 }
 

@@ -1,6 +1,10 @@
 //! Kubernetes, against a real API server and controller manager. There are no nodes, so the tests start the pods.
 
+mod pods;
+mod rivals;
+
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, ensure};
@@ -9,12 +13,17 @@ use headcount_core::{FailureKind, FleetReading, Victims};
 use headcount_engine::Fleet;
 use headcount_testbed::{Kubernetes, NOWHERE, Run, Scratch};
 use headcount_tests::contract::{Fault, FleetDriver, WRONG_SECRET, check_fleet, eventually};
+use headcount_tests::fakes::relay::proxy_to;
 use reqwest::{Certificate, Client, Method};
 use serde_json::{Value, json};
+use tokio::sync::{RwLock, RwLockReadGuard};
 
+use crate::site::Site;
 use crate::support::{assert_fails, assert_says, fleet, fleet_advice, live, observe, until};
 
 static CLUSTER: LazyLock<Kubernetes> = LazyLock::new(|| Kubernetes::start().expect("Kubernetes"));
+/// The test that stops the controllers takes the write lock.
+static CONTROLLERS: RwLock<()> = RwLock::const_new(());
 
 /// A workload named "worker", in a namespace of its own.
 struct Driver {
@@ -22,6 +31,7 @@ struct Driver {
     namespace: &'static str,
     client: Client,
     token: String,
+    turn: Option<RwLockReadGuard<'static, ()>>,
 }
 
 fn ca_file() -> std::path::PathBuf {
@@ -34,7 +44,7 @@ impl Driver {
             Client::builder().no_proxy().tls_certs_only(Certificate::from_pem_bundle(&std::fs::read(ca_file())?)?);
         let kubeconfig: Value = serde_json::from_slice(&std::fs::read(CLUSTER.kubeconfig())?)?;
         let token = kubeconfig["users"][0]["user"]["token"].as_str().unwrap_or_default().to_owned();
-        let driver = Self { kind, namespace, client: client.build()?, token };
+        let driver = Self { kind, namespace, client: client.build()?, token, turn: Some(CONTROLLERS.read().await) };
         driver.kubectl(&format!("create namespace {namespace}"))?;
         eventually(|| driver.call(Method::GET, "api/v1", "serviceaccounts/default", Value::Null)).await?;
         driver.create("worker", 0).await?;
@@ -62,6 +72,13 @@ impl Driver {
 
     fn kubectl(&self, arguments: &str) -> Result<String> {
         CLUSTER.kubectl().args(["-n", self.namespace]).args(arguments.split(' ')).read()
+    }
+
+    /// `flags` ends with a space, unless it is empty.
+    fn apply(&self, flags: &str, manifest: &Value) -> Result<()> {
+        let folder = Scratch::new()?;
+        let file = folder.write("manifest.json", manifest.to_string())?;
+        self.kubectl(&format!("apply {flags}-f {}", file.display())).map(drop)
     }
 
     async fn set_running(&self, pod: &str, ready: &str) -> Result<()> {
@@ -179,7 +196,7 @@ async fn during_a_rollout_no_victim_can_be_named() -> Result<()> {
     fleet.resize(2).await?;
     let pods = live(&driver.settle(&fleet, 2).await?);
     driver.kubectl("set image deployment/worker worker=worker:2")?;
-    assert_fails(fleet.release(&pods[0], true).await, FailureKind::Refused, "still changing");
+    assert_fails(fleet.release(&pods[0], true).await, FailureKind::NotYet, "still changing");
     until(async || Ok(observe(&fleet).await?.victims == Victims::Any)).await
 }
 
@@ -191,16 +208,6 @@ async fn a_neighbour_with_the_same_labels_is_not_touched() -> Result<()> {
     let fleet = driver.connect().await?;
     assert_eq!(observe(&fleet).await?.workers, []);
     assert_fails(fleet.release(&theirs, true).await, FailureKind::Missing, &theirs);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_target_with_an_autoscaler_is_refused() -> Result<()> {
-    let driver = Driver::start("deployment", "rivals").await?;
-    driver.kubectl("autoscale deployment worker --name=rival --max=5")?;
-    let fleet = driver.connect().await?;
-    assert_fails(observe(&fleet).await, FailureKind::Refused, r#"HorizontalPodAutoscaler "rival""#);
-    assert_fails(fleet.resize(2).await, FailureKind::Refused, "HorizontalPodAutoscaler");
     Ok(())
 }
 
@@ -218,6 +225,7 @@ async fn missing_permissions_are_named_before_they_are_needed() -> Result<()> {
     assert_says(&advice, "may not patch deployments/scale");
     assert_says(&advice, "may not delete pods");
     assert_fails(fleet.resize(1).await, FailureKind::Denied, "deployments/scale");
+    assert_says(&advice, "may not mark worker");
     assert_eq!(fleet_advice(&driver.settings()).await?, "");
     Ok(())
 }
@@ -244,5 +252,53 @@ async fn a_kubeconfig_is_never_quoted_and_may_not_turn_verification_off() -> Res
         assert!(!format!("{result:?}").contains(WRONG_SECRET));
         assert_fails(result, FailureKind::Refused, words);
     }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_environments_proxy_is_used_for_every_cluster_but_a_local_one() -> Result<()> {
+    let driver = Driver::start("deployment", "proxied").await?;
+    let port = url::Url::parse(&CLUSTER.url())?.port().unwrap_or_default();
+    let (proxy, tunnels) = proxy_to(port).await?;
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(CLUSTER.kubeconfig())?)?;
+    kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = "kubernetes".into();
+    for (workers, host, is_proxied) in [(1, "127.0.0.1", false), (2, "cluster.invalid", true)] {
+        let site =
+            Site::needing(workers, &format!("{}, kubeconfig = 'kubeconfig'", driver.target()), "dry_run = true")?;
+        kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{host}:{port}").into();
+        site.folder.write("kubeconfig", kubeconfig.to_string())?;
+        let mut tick = site.headcount("run --once")?;
+        tick.env("HTTPS_PROXY", format!("http://127.0.0.1:{proxy}")).env_remove("NO_PROXY").env_remove("no_proxy");
+        assert_says(&tick.read()?, &format!("resize from 0 to {workers}"));
+        assert_eq!(tunnels.load(Ordering::Relaxed) > 0, is_proxied);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_size_that_admission_forbids_gives_way_to_the_largest_that_it_allows() -> Result<()> {
+    let driver = Driver::start("deployment", "admission").await?;
+    let object = |kind: &str, spec: Value| json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": "few" }, "spec": spec });
+    let rule = json!({ "apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments/scale"] });
+    let check = json!({ "expression": "object.spec.replicas <= 6", "message": "six at most", "reason": "Forbidden" });
+    let here = json!({ "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": "admission" } } });
+    driver.apply(
+        "",
+        &object(
+            "ValidatingAdmissionPolicy",
+            json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [check] }),
+        ),
+    )?;
+    driver.apply(
+        "",
+        &object(
+            "ValidatingAdmissionPolicyBinding",
+            json!({ "policyName": "few", "validationActions": ["Deny"], "matchResources": here }),
+        ),
+    )?;
+    until(async || Ok(driver.kubectl("scale deployment worker --replicas=7 --dry-run=server").is_err())).await?;
+
+    assert_says(&Site::needing(20, &driver.settings(), "")?.tick()?, "six at most");
+    assert_eq!(observe(&driver.connect().await?).await?.desired, 6);
     Ok(())
 }

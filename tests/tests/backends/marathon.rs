@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -12,6 +13,7 @@ use headcount_tests::contract::{Fault, FleetDriver, WRONG_SECRET, check_fleet};
 use headcount_tests::fakes::Fake;
 use headcount_tests::fakes::marathon::{APP, Marathon, TOKEN};
 
+use crate::site::Site;
 use crate::support::*;
 
 struct Driver(Fake<Marathon>);
@@ -65,8 +67,8 @@ async fn somebody_elses_deployment_is_waited_out_and_never_forced() -> Result<()
     let (driver, fleet, tasks) = Driver::with_tasks().await?;
     driver.0.with(|marathon| marathon.deploying = u32::MAX);
     assert!(observe(&fleet).await?.settling.is_some());
-    assert_fails(fleet.resize(9).await, FailureKind::Refused, "deploying");
-    assert_fails(fleet.release(&tasks[0], true).await, FailureKind::Refused, "deploying");
+    assert_fails(fleet.resize(9).await, FailureKind::NotYet, "deploying");
+    assert_fails(fleet.release(&tasks[0], true).await, FailureKind::NotYet, "deploying");
     assert_eq!(driver.0.with(|marathon| (marathon.instances, marathon.tasks.len())), (3, 3));
     Ok(())
 }
@@ -78,5 +80,33 @@ async fn one_release_can_follow_another() -> Result<()> {
     fleet.release(&tasks[1], true).await?;
     let reading = observe(&fleet).await?;
     assert_eq!((reading.desired, &live(&reading)[..]), (1, &tasks[2..]));
+    Ok(())
+}
+
+#[test]
+fn our_own_deployment_that_finds_no_room_is_replaced_after_the_boot_deadline_and_no_other_is() -> Result<()> {
+    let driver = Driver(Fake::start(Marathon::default())?);
+    driver.0.with(|marathon| marathon.room = Some(2));
+    let site =
+        Site::needing(9, &driver.settings().replace(&format!("env:{TOKEN}"), "file:token"), "boot_deadline = '4s'")?;
+    site.folder.write("token", TOKEN)?;
+    let tick_needing = |workers| {
+        site.need(workers)?;
+        let said = site.tick()?;
+        anyhow::Ok((driver.0.with(|marathon| marathon.instances), said))
+    };
+    assert_eq!(tick_needing(9)?.0, 9);
+    assert_eq!(tick_needing(12)?.0, 9);
+
+    std::thread::sleep(Duration::from_secs(4));
+    let (instances, said) = tick_needing(12)?;
+    assert_eq!(instances, 12);
+    assert_says(&said, "no room");
+    assert_eq!(tick_needing(5)?.0, 5);
+
+    driver.0.with(|marathon| marathon.deployment += 1);
+    let (instances, said) = tick_needing(20)?;
+    assert_eq!(instances, 5);
+    assert_says(&said, "deploying");
     Ok(())
 }

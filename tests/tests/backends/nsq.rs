@@ -1,14 +1,16 @@
 //! NSQ, against fakes of nsqd and nsqlookupd.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use headcount_core::FailureKind;
-use headcount_engine::Queue;
-use headcount_testbed::NOWHERE;
+use headcount_engine::{Queue, QueueExtras};
+use headcount_testbed::{NOWHERE, Scratch};
 use headcount_tests::contract::{Fault, QueueDriver, check_queue};
-use headcount_tests::fakes::nsq::{Channel, Lookupd, Nsqd};
+use headcount_tests::fakes::nsq::{Channel, Lookupd, Nsqd, TlsRequired};
+use headcount_tests::fakes::relay::with_tls;
 use headcount_tests::fakes::{Fake, reply};
 
 use crate::support::*;
@@ -29,8 +31,7 @@ impl Driver {
         for channel in ["archive", "resize"] {
             nodes.iter().for_each(|node| node.with(|node| node.topic("jobs").channel(channel).depth = 0));
         }
-        let port = |node: &Fake<Nsqd>| node.url().rsplit(':').next()?.parse().ok();
-        let ports: Vec<u16> = nodes.iter().map(port).collect::<Option<_>>().context("no port")?;
+        let ports: Vec<u16> = nodes.iter().map(Fake::port).collect();
         let lookupd = || Fake::start(Lookupd { topic: "jobs".to_owned(), ports: ports.clone() });
         Ok(Self { lookupds: [lookupd()?, lookupd()?], nodes })
     }
@@ -115,8 +116,42 @@ async fn messages_behind_a_pause_ask_for_no_workers() -> Result<()> {
     driver.nodes[1].with(|node| node.topic("jobs").channel("resize").deferred = 2);
     let reading = read(&driver.settings("jobs")).await?;
     assert_eq!((reading.waiting, reading.delayed, reading.paused), (5, 7, false));
+    assert_eq!(reading.due_soon(), 0);
     driver.each_channel(|channel| channel.paused = true);
     let reading = read(&driver.settings("jobs")).await?;
     assert_eq!((reading.waiting, reading.delayed, reading.paused), (10, 2, true));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_dies_and_is_forgotten_leaves_a_lower_bound_for_some_minutes() -> Result<()> {
+    let driver = Driver::start()?;
+    let queue = driver.connect().await?;
+    assert!(queue.read(QueueExtras::default()).await?.is_quiet());
+
+    let Driver { nodes: [_survivor, dead], lookupds } = driver;
+    let address = dead.url().to_owned();
+    drop(dead);
+    lookupds.iter().for_each(|lookupd| lookupd.with(|lookupd| lookupd.ports.truncate(1)));
+    assert_says(&queue.read(QueueExtras::default()).await?.partial.unwrap_or_default(), &address);
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(301)).await;
+    tokio::time::resume();
+    assert!(queue.read(QueueExtras::default()).await?.is_quiet());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_requires_tls_is_followed_to_its_https_port() -> Result<()> {
+    let (folder, node) = (Scratch::new()?, Fake::start(Nsqd::default())?);
+    node.with(|node| node.topic("jobs").publish(9));
+    issue_certificate(&folder)?;
+    let [ca, certificate, key] = ["ca.pem", "server.pem", "server.key"].map(|name| folder.path().join(name));
+    let plain = Fake::start(TlsRequired { https_port: with_tls(node.port(), &certificate, &key).await? })?;
+    let lookupd = Fake::start(Lookupd { topic: "jobs".to_owned(), ports: vec![plain.port()] })?;
+    let settings = settings("lookupd", &[lookupd.url()], "jobs");
+    assert_eq!(read(&format!("{settings}, ca_file = {ca:?}")).await?.waiting, 9);
+    assert_fails(read(&settings).await, FailureKind::Refused, "set ca_file");
     Ok(())
 }

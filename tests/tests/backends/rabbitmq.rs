@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use headcount_core::FailureKind;
-use headcount_engine::Queue;
+use headcount_core::{FailureKind, QueueReading};
+use headcount_engine::{Queue, QueueExtras};
 use headcount_testbed::{NOWHERE, RabbitMq};
 use headcount_tests::contract::{Fault, QueueDriver, WRONG_SECRET, check_queue, eventually};
 use tokio::sync::RwLock;
@@ -116,4 +116,66 @@ async fn consumers_that_defeat_scaling_are_pointed_out() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_quorum_queue_reads_the_same_on_every_node_wherever_its_leader_is() -> Result<()> {
+    let first = RabbitMq::start()?;
+    let mut second = first.start_second_node()?;
+    let mut client = Client::start("pika", &first.amqp_url(), "quorum")?;
+    let nodes = [&first, &second].map(|node| queue(&settings(&node.management_url(), "quorum", "guest")));
+    let nodes = nodes.into_iter().collect::<Result<Vec<_>>>()?;
+    let all_show = async |waiting| {
+        eventually(async || {
+            for node in &nodes {
+                let reading = node.read(QueueExtras::default()).await?;
+                assert!(!reading.is_quiet(), "a queue with jobs read as quiet");
+                ensure!((reading.waiting, reading.running) == (waiting, Some(5)), "{reading:?}");
+            }
+            Ok(())
+        })
+        .await
+    };
+    client.order("send", 50)?;
+    client.order("take", 5)?;
+    read_until(&nodes[1], |reading| reading.waiting > 0).await?;
+    all_show(45).await?;
+
+    second.take_lead_of("quorum")?;
+    client.order("send", 10)?;
+    all_show(55).await?;
+
+    second.stop()?;
+    until(async || Ok(nodes[0].read(QueueExtras::default()).await.is_err())).await
+}
+
+#[tokio::test]
+async fn an_old_broker_is_read_and_celery_is_noticed_on_it() -> Result<()> {
+    let broker = RabbitMq::start_old()?;
+    let url = broker.management_url();
+    for name in ["a/b (c?#d%2F+é", "quorum"] {
+        let mut client = Client::start("pika", &broker.amqp_url(), name)?;
+        client.order("send", 50)?;
+        client.order("take", 5)?;
+        read_until(&queue(&settings(&url, name, "guest"))?, |it| (it.waiting, it.running) == (45, Some(5))).await?;
+    }
+    assert_fails(read(&settings(&url, "absent", "guest")).await, FailureKind::Missing, "absent");
+
+    let settings = settings(&url, "quorum", "guest");
+    assert_eq!(queue_advice(&settings).await?, "");
+    let mut celery = Client::start("celery", &broker.amqp_url(), "tasks")?;
+    celery.order("work", 2)?;
+    until(async || Ok(queue_advice(&settings).await?.contains("Celery acknowledges a task before it runs"))).await
+}
+
+#[tokio::test]
+async fn a_consumer_that_is_busy_on_another_queue_keeps_this_one_from_being_quiet() -> Result<()> {
+    let broker = BROKER.read().await;
+    let mut client = Client::start("pika", &broker.amqp_url(), "shared")?;
+    let queue = queue(&settings(&broker.management_url(), "shared", "guest"))?;
+    client.order("stray", 0)?;
+    let reading = read_until(&queue, |reading| reading.may_be_busy.is_some()).await?;
+    assert_eq!((reading.waiting, reading.running), (0, Some(0)));
+    client.order("finish", 0)?;
+    read_until(&queue, QueueReading::is_quiet).await.map(drop)
 }

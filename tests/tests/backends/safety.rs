@@ -5,21 +5,24 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use axum::body::{Body, Bytes};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use headcount_core::{Failure, FailureKind};
-use headcount_testbed::Scratch;
+use headcount_testbed::{Process, Scratch};
 use headcount_tests::contract::WRONG_SECRET as SECRET;
 use headcount_tests::fakes::{Fake, Request, reply, with_header};
+use headcount_tests::memory;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
+use crate::site::Site;
 use crate::support::*;
 
-/// Reads each back end that speaks HTTP from `url`, with [`SECRET`] as its credential.
-async fn read_all(url: &str) -> Result<Vec<Failure>> {
+/// Reads each back end that speaks HTTP from `url`, with [`SECRET`] as its credential and `more` after its settings.
+pub async fn read_all(url: &str, more: &str) -> Result<Vec<Failure>> {
     let queues = [
         format!(r#"kind = "rabbitmq", url = "{url}", name = "a", password = "env:{SECRET}""#),
         format!(r#"kind = "nsq", nsqd = "{url}", topic = "a", channel = "b""#),
@@ -34,7 +37,8 @@ async fn read_all(url: &str) -> Result<Vec<Failure>> {
         format!(r#"kind = "kubernetes", url = "{url}", deployment = "a", token = "env:{SECRET}""#),
         format!(r#"kind = "swarm", host = "{url}", service = "a""#),
     ];
-    let fleets = fleets.iter().map(|settings| fleet(settings)).collect::<Result<Vec<_>>>()?;
+    let queues = queues.map(|settings| settings + more);
+    let fleets = fleets.iter().map(|settings| fleet(&format!("{settings}{more}"))).collect::<Result<Vec<_>>>()?;
     let (queues, fleets) =
         futures::join!(join_all(queues.iter().map(|it| read(it))), join_all(fleets.iter().map(observe)));
     let results = queues.into_iter().map(|it| it.map(drop)).chain(fleets.into_iter().map(|it| it.map(drop)));
@@ -54,9 +58,9 @@ async fn no_secret_is_in_a_failure_or_in_any_librarys_log() -> Result<()> {
             let said = format!("{} {}", request.uri, request.header("authorization"));
             reply(status, json!({ "message": said, "messages_ready": said, "app": said }))
         })?;
-        shown += &format!("{:?}", read_all(server.url()).await?);
+        shown += &format!("{:?}", read_all(server.url(), "").await?);
     }
-    shown += &format!("{:?}", read_all(headcount_testbed::NOWHERE).await?);
+    shown += &format!("{:?}", read_all(headcount_testbed::NOWHERE, "").await?);
     let script = r#"["sh", "-c", "echo bad key $KEY >&2; exit 1"]"#;
     shown += &format!(
         "{:?}",
@@ -66,7 +70,7 @@ async fn no_secret_is_in_a_failure_or_in_any_librarys_log() -> Result<()> {
     assert_says(&shown, "bad key [secret]");
 
     shown += &std::fs::read_to_string(log)?;
-    assert_says(&shown, "requesting");
+    assert_says(&shown, "connecting to");
     assert!(!shown.contains(SECRET) && !shown.contains(&BASE64_STANDARD.encode(format!("guest:{SECRET}"))), "{shown}");
     Ok(())
 }
@@ -76,7 +80,7 @@ async fn no_redirect_is_followed() -> Result<()> {
     let elsewhere = Fake::start(|_: &Request| reply(200, json!({})))?;
     let location = elsewhere.url().to_owned();
     let server = Fake::start(move |_: &Request| with_header(reply(307, json!({})), "location", &location))?;
-    for failure in read_all(server.url()).await? {
+    for failure in read_all(server.url(), "").await? {
         assert_fails(Err::<(), _>(failure), FailureKind::Refused, "redirects are not followed");
     }
     assert_eq!(elsewhere.received().len(), 0);
@@ -91,12 +95,39 @@ fn streamed(chunks: impl futures::Stream<Item = Bytes> + Send + 'static) -> Resp
 async fn a_reply_that_never_ends_is_given_up() -> Result<()> {
     let megabyte = Bytes::from(vec![b' '; 1 << 20]);
     let flood = Fake::start(move |_: &Request| streamed(stream::repeat(megabyte.clone())))?;
-    for failure in read_all(flood.url()).await? {
-        assert_says(&failure.message, "more than 32 MiB");
+    for failure in read_all(flood.url(), "").await? {
+        assert_says(&failure.message, "more than 16 MiB");
     }
     let stall = Fake::start(|_: &Request| streamed(stream::pending()))?;
-    for failure in read_all(stall.url()).await? {
+    for failure in read_all(stall.url(), "").await? {
         assert_says(&failure.message, "no answer within");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_a_server_says_is_cut_short() -> Result<()> {
+    for (status, length) in [(200, 100_000), (500, 100_000), (500, 5_000_000)] {
+        let long = "x".repeat(length);
+        let body = json!({ "message": long, "state": long });
+        let server = Fake::start(move |_: &Request| reply(status, body.clone()))?;
+        for failure in read_all(server.url(), "").await? {
+            assert!(failure.message.len() < 500, "{} bytes: {:.200}", failure.message.len(), failure.message);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_huge_reply_takes_little_memory() -> Result<()> {
+    for megabytes in [15, 30] {
+        let body = Bytes::from(format!("[{}0]", r#"{"":0},"#.repeat(megabytes * 1_000_000 / 7)));
+        let server = Fake::start(move |_: &Request| (StatusCode::INTERNAL_SERVER_ERROR, body.clone()).into_response())?;
+        let site = Site::needing(1, &format!("kind = 'marathon', url = '{}', app = 'a'", server.url()), "")?;
+        let mut daemon = Process::spawn(&mut site.headcount("run")?)?;
+        daemon.wait_for_output("Marathon at")?;
+        let peak = memory::megabytes(daemon.id(), "VmHWM")?;
+        assert!(peak < 120.0, "a reply of {megabytes} MB took {peak} MB");
     }
     Ok(())
 }

@@ -22,6 +22,7 @@ fn wrong_queue_settings_are_refused() {
         (r#"kind = "redis", name = "a", layout = "list", url = "redis://host/jobs""#, "names no database"),
         (r#"kind = "redis", name = "a", layout = "Stream", url = "redis://host""#, "group is missing"),
         (r#"kind = "redis", name = "a", url = "redis://host""#, r#""celery""#),
+        (r#"kind = "redis", name = "a", layout = "rq", url = "redis://host", insecure_skip_verify = true"#, "not TLS"),
         (r#"kind = "command", command = "count --password hunter2""#, "list its words"),
         (r#"kind = "command", command = []"#, "list its words"),
     ] {
@@ -63,6 +64,44 @@ fn only_what_is_on_this_machine_is_local() -> Result<()> {
         (r#"kind = "marathon", url = "http://127.0.0.1:8080", app = "/shop/worker""#, false),
     ] {
         assert_eq!(pool_with_fleet(settings)?.fleet.is_local(), local, "{settings}");
+    }
+    Ok(())
+}
+
+#[test]
+fn one_fleet_is_known_under_every_spelling() -> Result<()> {
+    let canonical =
+        |kind: &str, more: &str| anyhow::Ok(pool_with_fleet(&format!("kind = {kind}, {more}"))?.fleet.canonical());
+    // A kind with the settings that its rows share, two spellings of one fleet, and another fleet.
+    for [kind, first, same, other] in [
+        ["'asg'", "name = 'video'", "name = ' video '", "name = 'Video'"],
+        ["'spot-fleet'", "id = 'sfr-a'", "id = 'SFR-A '", "id = 'sfr-b'"],
+        [
+            "'ecs'",
+            "service = 'a'",
+            "service = 'a', cluster = 'arn:aws:ecs:us-east-1:1:cluster/default'",
+            "service = 'a', cluster = 'b'",
+        ],
+        ["'ecs', cluster = 'c'", "service = 'a'", "service = 'arn:aws:ecs:us-east-1:1:service/c/a'", "service = 'b'"],
+        ["'heroku', api_key = 'env:K', process = 'w'", "app = 'shop'", "app = 'Shop'", "app = 'shop2'"],
+        [
+            "'kubernetes', deployment = 'a'",
+            "kubeconfig = 'k'",
+            "kubeconfig = './x/../k', namespace = 'default'",
+            "kubeconfig = '../k'",
+        ],
+        ["'kubernetes', deployment = 'a'", "url = 'https://k'", "url = 'https://K.:443/'", "url = 'https://k:6443'"],
+        ["'docker', image = 'i'", "name = 'a'", "name = 'a', host = 'unix:///var/run/docker.sock'", "name = 'A'"],
+        ["'swarm'", "service = 'a', host = 'tcp://M:2376'", "service = 'A', host = 'https://m:2376'", "service = 'a'"],
+        [
+            "'marathon'",
+            "app = 'a/b', url = 'http://localhost'",
+            "app = '/a/b/', url = 'http://127.0.0.1:80'",
+            "app = 'a', url = 'http://localhost'",
+        ],
+    ] {
+        assert_eq!(canonical(kind, first)?, canonical(kind, same)?);
+        assert_ne!(canonical(kind, first)?, canonical(kind, other)?);
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn stateless() -> Context {
 }
 
 fn pool(fleet: &str, queue: &str) -> Result<Pool> {
-    let config = Config::parse(&format!("[pools.jobs]\nfleet = {fleet}\nqueues = [{queue}]"))?;
+    let config = Config::parse(&format!("[pools.jobs]\nworkers = 'unknown'\nfleet = {fleet}\nqueues = [{queue}]"))?;
     config.pools.into_values().next().context("no pool")
 }
 
@@ -85,6 +85,10 @@ pub async fn fleet_advice(settings: &str) -> Result<String> {
     Ok(problems(fleet(settings)?.inspect(&pool_with_fleet(settings)?).await))
 }
 
+pub fn troubles(reading: &FleetReading) -> Vec<Option<&str>> {
+    reading.workers.iter().map(|worker| worker.trouble.as_deref()).collect()
+}
+
 fn problems(advice: Vec<Advice>) -> String {
     advice.into_iter().map(|advice| advice.problem + "\n").collect()
 }
@@ -98,6 +102,16 @@ pub fn assert_fails<T: std::fmt::Debug>(result: Result<T, Failure>, kind: Failur
 #[track_caller]
 pub fn assert_says(text: &str, words: &str) {
     assert!(text.contains(words), "expected {words:?} in:\n{text}");
+}
+
+/// The first reading that fits.
+pub async fn read_until(queue: &Arc<dyn Queue>, fits: impl Fn(&QueueReading) -> bool) -> Result<QueueReading> {
+    eventually(async || {
+        let reading = queue.read(QueueExtras::default()).await?;
+        ensure!(fits(&reading), "it still reads {reading:?}");
+        Ok(reading)
+    })
+    .await
 }
 
 pub async fn until(condition: impl AsyncFn() -> Result<bool>) -> Result<()> {
@@ -119,9 +133,10 @@ pub fn python() -> Result<Command> {
 pub struct Client(Process);
 
 impl Client {
+    /// `library` may be followed by options for it, after a space.
     pub fn start(library: &str, url: &str, queue: &str) -> Result<Self> {
         let mut command = python()?;
-        command.args(["clients.py", library, url, queue]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(["clients.py", url, queue]).args(library.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut client = Self(Process::spawn_as_is(&mut command)?);
         client.order("send", 0)?;
         Ok(client)
@@ -143,9 +158,13 @@ pub fn issue_certificate(folder: &Scratch) -> Result<()> {
         "-subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
          -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
     ] {
-        let mut openssl = Tool::Kubernetes.install()?.command("openssl");
-        openssl.current_dir(folder.path()).args(["req", "-x509", "-newkey", "rsa:2048", "-nodes"]);
-        openssl.args(particulars.split_whitespace()).read()?;
+        make_certificate(folder, particulars)?;
     }
     Ok(())
+}
+
+pub fn make_certificate(folder: &Scratch, particulars: &str) -> Result<()> {
+    let mut openssl = Tool::Kubernetes.install()?.command("openssl");
+    openssl.current_dir(folder.path()).args(["req", "-x509", "-newkey", "rsa:2048", "-nodes"]);
+    openssl.args(particulars.split_whitespace()).read().map(drop)
 }

@@ -42,6 +42,7 @@ fn the_manifest_applies_and_its_role_is_enough() -> Result<()> {
     site.set_waiting("jobs", 30)?;
     as_daemon("check")?.expect(0, &["0 errors"]);
     as_daemon("run --once")?.expect(0, &["resize from 0 to 3"]);
+    assert!(kubectl("get deployment worker -o jsonpath={.metadata.annotations}")?.contains("headcount/owner"));
 
     // No node runs them, so their status is set by hand.
     let pods = || kubectl("get pods -l app=worker -o name").unwrap_or_default();

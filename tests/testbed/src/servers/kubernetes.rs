@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use super::{http, listen};
@@ -57,6 +59,12 @@ impl Kubernetes {
         let mut command = self.tool.command("kubectl");
         command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.scratch.path().join("cache"));
         command
+    }
+
+    /// SIGSTOP makes the controllers lag, and SIGCONT lets them catch up.
+    pub fn signal_controllers(&self, signal: Signal) -> Result<()> {
+        let manager = self.processes.last().context("the controllers have not started")?;
+        Ok(kill(Pid::from_raw(manager.id().cast_signed()), signal)?)
     }
 
     fn command(&self, program: &str, arguments: &str) -> Command {

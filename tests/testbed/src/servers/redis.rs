@@ -19,7 +19,12 @@ impl Redis {
 
     /// With more arguments, such as `["--requirepass", "secret"]`.
     pub fn start_with(arguments: &[&str]) -> Result<Self> {
-        let (tool, port) = (Tool::Redis.install()?, free_port()?);
+        Self::start_from(Tool::Redis, arguments)
+    }
+
+    /// Another version, or Valkey, whose programs also go by Redis's names.
+    pub fn start_from(tool: Tool, arguments: &[&str]) -> Result<Self> {
+        let (tool, port) = (tool.install()?, free_port()?);
         let mut command = tool.command("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]).args(arguments);
         Ok(Self { port, tool, _process: super::listen(&mut command, port)? })

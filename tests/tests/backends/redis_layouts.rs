@@ -1,13 +1,18 @@
 //! Redis, against a real server. Celery's and RQ's keys are written by those libraries, and Sidekiq's by hand.
 
+mod celery;
+mod rq;
+mod sidekiq;
+mod stream;
+
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use async_trait::async_trait;
-use headcount_core::{FailureKind, Timestamp};
+use headcount_core::{FailureKind, QueueReading, Timestamp};
 use headcount_engine::Queue;
-use headcount_testbed::{Redis, Run, Scratch, free_port};
-use headcount_tests::contract::{Fault, QueueDriver, WRONG_SECRET, check_queue, eventually};
+use headcount_testbed::{Redis, Run, Scratch, Tool, free_port};
+use headcount_tests::contract::{Fault, QueueDriver, WRONG_SECRET, check_queue};
 use serde_json::json;
 
 use crate::support::*;
@@ -31,8 +36,12 @@ struct Driver {
 
 impl Driver {
     fn start(layout: Layout) -> Result<Self> {
-        let mut driver = Self { layout, client: None, server: Redis::start()? };
-        driver.run("ACL SETUSER scaler on >sesame ~* &* +@read +@connection +psubscribe")?;
+        Self::start_on(Tool::Redis, layout)
+    }
+
+    fn start_on(tool: Tool, layout: Layout) -> Result<Self> {
+        let mut driver = Self { layout, client: None, server: Redis::start_from(tool, &[])? };
+        driver.run("ACL SETUSER scaler on >sesame ~* &* +@read +@connection +select +psubscribe")?;
         let url = format!("{}/3", driver.server.url());
         match layout {
             Layout::Celery => driver.client = Some(Client::start("celery", &url, "jobs")?),
@@ -45,6 +54,31 @@ impl Driver {
 
     fn run(&self, command: &str) -> Result<String> {
         self.server.cli().args(["-e", "-n", "3"]).args(command.split(' ')).read()
+    }
+
+    /// Runs a Lua statement for each `i` from 1, in which `body` is a string of this many bytes.
+    fn repeat(&self, times: u32, bytes: u32, statement: &str) -> Result<()> {
+        let script = format!("local body = string.rep('x', {bytes}) for i = 1, {times} do {statement} end");
+        self.server.cli().args(["-e", "-n", "3", "EVAL", &script, "0"]).read().map(drop)
+    }
+
+    fn tell(&mut self, verb: &str, number: u64) -> Result<()> {
+        self.order(verb, number, |_| Vec::new())
+    }
+
+    async fn until_a_job_runs(&self) -> Result<()> {
+        until(async || Ok(self.run("CLIENT LIST")?.contains("cmd=blpop"))).await
+    }
+
+    /// A reading, which must have kept to its budget.
+    async fn read_frugally(&self) -> Result<QueueReading> {
+        self.run("CONFIG RESETSTAT")?;
+        let reading = read(&self.settings()).await?;
+        let stats = self.run("INFO stats")?;
+        let sent = stats.lines().find_map(|line| line.strip_prefix("total_net_output_bytes:"));
+        let sent: u32 = sent.unwrap_or_default().trim().parse()?;
+        assert!(sent < 5_000_000, "one reading took {sent} bytes");
+        Ok(reading)
     }
 
     fn settings(&self) -> String {
@@ -154,22 +188,6 @@ async fn rq_keeps_the_contract() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_task_that_celery_acknowledged_early_keeps_the_queue_from_being_quiet() -> Result<()> {
-    let mut driver = Driver::start(Layout::Celery)?;
-    let settings = driver.settings().replace(", acks_late = true", "");
-    driver.order("work", 0, |_| Vec::new())?;
-    driver.send(1).await?;
-    eventually(async || {
-        let reading = read(&settings).await?;
-        ensure!((reading.waiting, reading.running) == (0, Some(0)) && reading.partial.is_some(), "{reading:?}");
-        Ok(())
-    })
-    .await?;
-    driver.run("RPUSH may-finish 1")?;
-    until(async || Ok(read(&settings).await?.is_quiet())).await
-}
-
-#[tokio::test]
 async fn scheduled_jobs_start_a_worker_when_due_and_keep_none_while_far_off() -> Result<()> {
     let (mut rq, sidekiq) = (Driver::start(Layout::Rq)?, Driver::start(Layout::Sidekiq)?);
     for seconds in [0, 110, 86_400] {
@@ -179,19 +197,27 @@ async fn scheduled_jobs_start_a_worker_when_due_and_keep_none_while_far_off() ->
     }
     for driver in [rq, sidekiq] {
         let reading = read(&driver.settings()).await?;
-        assert_eq!((reading.waiting, reading.delayed), (1, 1));
+        assert_eq!((reading.waiting, reading.delayed, reading.due_later, reading.needs_worker), (1, 2, 1, true));
+        for set in ["retry", "rq:scheduled:jobs"] {
+            driver.run(&format!("ZREMRANGEBYSCORE {set} 0 {}", Timestamp::now().as_second() + 3600))?;
+        }
+        let reading = read(&driver.settings()).await?;
+        assert_eq!((reading.delayed, reading.is_quiet(), reading.needs_worker), (1, true, false));
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn a_stream_whose_lag_is_unknown_is_counted() -> Result<()> {
-    let driver = Driver::start(Layout::Stream)?;
-    (1..=5).try_for_each(|id| driver.run(&format!("XADD jobs {id}-0 job 1")).map(drop))?;
-    driver.run("XDEL jobs 3-0")?;
-    let reading = read(&driver.settings()).await?;
-    assert_eq!((reading.waiting, reading.age), (4, None));
-    assert_fails(read(&driver.settings().replace("workers", "others")).await, FailureKind::Missing, "no group");
+async fn a_job_that_has_been_taken_needs_a_worker_to_finish_or_recover_it() -> Result<()> {
+    for layout in [Layout::List, Layout::Stream, Layout::Celery, Layout::Rq] {
+        let mut driver = Driver::start(layout)?;
+        let queue = driver.connect().await?;
+        driver.send(1).await?;
+        driver.take(1).await?;
+        assert!(read_until(&queue, |reading| reading.running == Some(1)).await?.needs_worker);
+        driver.finish().await?;
+        assert!(!read_until(&queue, QueueReading::is_quiet).await?.needs_worker);
+    }
     Ok(())
 }
 
@@ -200,6 +226,8 @@ async fn what_cannot_be_seen_is_said() -> Result<()> {
     let driver = Driver::start(Layout::BareList)?;
     assert_says(&queue_advice(&driver.settings()).await?, "never shows that the workers are idle");
     assert_says(&queue_advice(&driver.settings().replace("list", "rq")).await?, "a misspelt one would look empty");
+    driver.run("SADD _kombu.binding.jobs jobs")?;
+    assert_says(&queue_advice(&driver.settings()).await?, "is Celery's, which acknowledges");
     driver.run("SET jobs 1")?;
     assert_fails(read(&driver.settings()).await, FailureKind::Refused, "check the name and the layout");
     Ok(())
