@@ -96,17 +96,17 @@ fn our_own_deployment_that_finds_no_room_is_replaced_after_the_boot_deadline_and
         anyhow::Ok((driver.0.with(|marathon| marathon.instances), said))
     };
     assert_eq!(tick_needing(9)?.0, 9);
-    assert_eq!(tick_needing(12)?.0, 9);
+    assert_eq!(tick_needing(5)?.0, 9);
 
     std::thread::sleep(Duration::from_secs(4));
-    let (instances, said) = tick_needing(12)?;
-    assert_eq!(instances, 12);
+    let (instances, said) = tick_needing(5)?;
+    assert_eq!(instances, 5);
     assert_says(&said, "no room");
-    assert_eq!(tick_needing(5)?.0, 5);
+    assert_eq!(tick_needing(4)?.0, 4);
 
     driver.0.with(|marathon| marathon.deployment += 1);
-    let (instances, said) = tick_needing(20)?;
-    assert_eq!(instances, 5);
+    let (instances, said) = tick_needing(3)?;
+    assert_eq!(instances, 4);
     assert_says(&said, "deploying");
     Ok(())
 }

@@ -10,6 +10,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{CLUSTER, CONTROLLERS, Driver};
+use crate::site::Site;
 use crate::support::*;
 
 #[tokio::test]
@@ -75,6 +76,31 @@ async fn pods_that_cannot_work_say_why_and_go_by_name() -> Result<()> {
         fleet.release(&pods[gone], true).await?;
         until(async || Ok(live(&observe(&fleet).await?) == [&pods[..2], &pods[gone + 1..]].concat())).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_surplus_takes_the_pods_that_cannot_pull_their_image_first() -> Result<()> {
+    let driver = Driver::start("deployment", "pulling").await?;
+    let fleet = driver.connect().await?;
+    fleet.resize(3).await?;
+    let running = live(&driver.settle(&fleet, 3).await?);
+    fleet.resize(8).await?;
+    driver.kubectl("wait deployment/worker --for=jsonpath={.status.updatedReplicas}=8")?;
+    let pulling = container("worker", json!({ "waiting": { "reason": "ImagePullBackOff" } }));
+    for pod in live(&observe(&fleet).await?).iter().filter(|pod| !running.contains(pod)) {
+        let status = json!({ "status": { "containerStatuses": [pulling] } });
+        driver.call(Method::PATCH, "api/v1", &format!("pods/{pod}/status"), status).await?;
+    }
+    let site = Site::needing(1, &driver.settings(), "")?;
+    assert_says(&site.tick()?, "ImagePullBackOff");
+    until(async || {
+        site.tick()?;
+        Ok(observe(&fleet).await?.desired == 1)
+    })
+    .await?;
+    let left = live(&observe(&fleet).await?);
+    assert!(left.len() == 1 && running.contains(&left[0]), "{left:?} are left of {running:?}");
     Ok(())
 }
 

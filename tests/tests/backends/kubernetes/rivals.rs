@@ -78,3 +78,21 @@ async fn a_role_that_may_not_mark_the_workload_still_steers_it_and_heeds_another
     assert_eq!(observe(&fleet).await?.owner.name(), Some("them"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_second_daemon_leaves_the_workload_alone_until_the_first_hands_it_back() -> Result<()> {
+    let driver = Driver::start("deployment", "owners").await?;
+    let first = Site::needing(3, &driver.settings(), "")?;
+    let second = Site::needing(5, &driver.settings_with_token("ADMIN").replace("env:ADMIN", "file:token"), "")?;
+    second.folder.write("token", &driver.token)?;
+    let fleet = driver.connect().await?;
+    first.tick()?;
+    let owner = observe(&fleet).await?.owner;
+    assert_says(&second.tick()?, owner.name().unwrap_or("an owner"));
+    assert_eq!(observe(&fleet).await?.desired, 3);
+
+    first.headcount("uninstall")?.read()?;
+    second.tick()?;
+    assert_eq!(observe(&fleet).await?.desired, 5);
+    Ok(())
+}
