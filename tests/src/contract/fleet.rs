@@ -26,6 +26,11 @@ pub trait FleetDriver {
     /// Who the back end must say picks the worker that goes.
     fn victims(&self) -> Victims;
 
+    /// Whether the fleet bears its owner's mark, and the back end will not write over another's.
+    fn has_exclusive_mark(&self) -> bool {
+        false
+    }
+
     /// Whether a release that keeps the size brings a new worker. It does not in a Spot Fleet's emulator, say.
     fn replaces(&self) -> bool {
         true
@@ -49,7 +54,7 @@ pub async fn check_fleet(driver: impl FleetDriver) -> Result<()> {
         let age = worker.launched.map_or(0, |launched| Timestamp::now().as_second() - launched.as_second());
         ensure!((-2..3600).contains(&age), "{} cannot have been launched {age}s ago", worker.id);
     }
-    if reading.owner == Owner::Nobody && reading.controls.is_none() {
+    if driver.has_exclusive_mark() {
         check_owner(driver, fleet).await?;
     }
     let reading = settled(driver, fleet, 4).await?;

@@ -84,6 +84,10 @@ impl FleetDriver for Driver {
         Ok(names.map(|name| name.trim_start_matches('/').trim_end_matches("-unowned").to_owned()).collect())
     }
 
+    fn has_exclusive_mark(&self) -> bool {
+        true
+    }
+
     fn victims(&self) -> Victims {
         if self.swarm { Victims::Any } else { Victims::Named }
     }

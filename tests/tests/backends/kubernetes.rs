@@ -143,6 +143,10 @@ impl FleetDriver for Driver {
         Ok(running)
     }
 
+    fn has_exclusive_mark(&self) -> bool {
+        true
+    }
+
     fn victims(&self) -> Victims {
         if self.kind == "deployment" { Victims::Named } else { Victims::Last }
     }
