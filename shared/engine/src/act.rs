@@ -4,7 +4,7 @@ use std::mem::discriminant;
 
 use futures::future::join_all;
 use headcount_core::handshake::{Drain, Swap};
-use headcount_core::{Action, Failure, FailureKind, Proof};
+use headcount_core::{Action, Failure, FailureKind, Proof, WorkerId};
 use tokio::time::Instant;
 
 use crate::grow::grow;
@@ -29,8 +29,12 @@ pub(crate) struct Actor<'a> {
 impl Actor<'_> {
     pub async fn take_all(&mut self, actions: Vec<Action>) -> Vec<Outcome> {
         let mut results = Vec::with_capacity(actions.len());
-        for alike in actions.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
-            for batch in alike.chunks(self.at_once(&alike[0])) {
+        for alike in actions.chunk_by(are_alike) {
+            let per_call = match alike[0] {
+                Action::Release { .. } => self.connected.fleet.release_batch_size(alike.len()),
+                _ => 1,
+            };
+            for batch in alike.chunks(if per_call > 1 { per_call } else { self.at_once(&alike[0]) }) {
                 let mut unread = None;
                 if self.no_shrinking.is_none() && batch.iter().any(Action::needs_quiet) {
                     unread = self.look_again().await.err();
@@ -40,6 +44,7 @@ impl Actor<'_> {
                         self.no_shrinking = Some(failure.to_string());
                         vec![Effect::Failed { failure }; batch.len()]
                     }
+                    None if per_call > 1 => self.release_batch(batch).await,
                     None => join_all(batch.iter().map(|action| self.take(action))).await,
                 };
                 for (action, effect) in batch.iter().zip(&effects) {
@@ -78,11 +83,8 @@ impl Actor<'_> {
     }
 
     async fn take(&self, action: &Action) -> Effect {
-        if let Some(why) = self.no_shrinking.as_ref().filter(|_| action.shrinks()) {
-            return Effect::Withheld { why: why.clone() };
-        }
-        if Instant::now() > self.deadline {
-            return out_of_time();
+        if let Some(withheld) = self.withheld(action) {
+            return withheld;
         }
         let fleet = &self.connected.fleet;
         let done = |()| Effect::Done;
@@ -102,10 +104,14 @@ impl Actor<'_> {
                 self.agents.grant(&self.key(worker), grant.as_ref(), self.clock.now()).await.map(done)
             }
         };
-        result.unwrap_or_else(|failure| match failure.kind {
-            FailureKind::NotYet => Effect::Withheld { why: failure.message },
-            _ => Effect::Failed { failure },
-        })
+        result.unwrap_or_else(not_done)
+    }
+
+    fn withheld(&self, action: &Action) -> Option<Effect> {
+        match &self.no_shrinking {
+            Some(why) if action.shrinks() => Some(Effect::Withheld { why: why.clone() }),
+            _ => (Instant::now() > self.deadline).then(out_of_time),
+        }
     }
 
     /// Commits the worker's drain, if it has one, and only then makes the call that ends it.
@@ -115,33 +121,98 @@ impl Actor<'_> {
         proof: Proof,
         call: impl Future<Output = Result<(), Failure>>,
     ) -> Result<Effect, Failure> {
-        let (key, commit) = (self.key(worker), Drain::committed(self.clock.now()));
+        let commit = Drain::committed(self.clock.now());
+        if !self.commit(worker, proof, commit).await? {
+            return Ok(agent_moved());
+        }
+        let result = self.in_time(call).await;
+        self.uncommit_if_alive(worker, proof, commit, &result).await;
+        result
+    }
+
+    /// As [`Self::end`], with one call for all the workers whose drains could be committed.
+    async fn release_batch(&self, batch: &[Action]) -> Vec<Effect> {
+        if let Some(withheld) = self.withheld(&batch[0]) {
+            return vec![withheld; batch.len()];
+        }
+        let shrink = lowers_size(&batch[0]);
+        let commit = Drain::committed(self.clock.now());
+        let releases: Vec<(&WorkerId, Proof)> = (batch.iter())
+            .filter_map(|action| match action {
+                Action::Release { worker, proof, .. } => Some((worker, *proof)),
+                _ => None,
+            })
+            .collect();
+        let commits = join_all(releases.iter().map(|&(worker, proof)| self.commit(worker, proof, commit))).await;
+        let won = releases.iter().zip(&commits).filter(|(_, won)| **won == Ok(true));
+        let committed: Vec<(&WorkerId, Proof)> = won.map(|(release, _)| *release).collect();
+
+        let workers: Vec<WorkerId> = committed.iter().map(|&(worker, _)| worker.clone()).collect();
+        let result = match workers.is_empty() {
+            true => Ok(agent_moved()),
+            false => self.in_time(self.connected.fleet.release_batch(&workers, shrink)).await,
+        };
+        join_all(committed.iter().map(|&(worker, proof)| self.uncommit_if_alive(worker, proof, commit, &result))).await;
+        let effect = result.unwrap_or_else(not_done);
+        let effects = commits.into_iter().map(|won| match won {
+            Ok(true) => effect.clone(),
+            Ok(false) => agent_moved(),
+            Err(failure) => not_done(failure),
+        });
+        effects.collect()
+    }
+
+    /// Whether the worker may be ended: its drain is now committed, or its proof needs none.
+    async fn commit(&self, worker: &str, proof: Proof, commit: Drain) -> Result<bool, Failure> {
+        let key = self.key(worker);
         let won = match proof {
-            Proof::Quiet | Proof::Interruptible => return timed(call).await.map(|()| Effect::Done),
+            Proof::Quiet | Proof::Interruptible => Ok(true),
             Proof::Drained(from) => {
-                self.agents.swap(&key, Swap { from: Some(from), to: Some(commit) }).await.map(|r| r.0)
+                self.agents.swap(&key, Swap { from: Some(from), to: Some(commit) }).await.map(|(won, _)| won)
             }
             Proof::NeverReported => self.agents.commit_unreported(&key, commit).await,
         };
-        if !won.map_err(|failure| Failure::refused(format!("its drain could not be committed: {failure}")))? {
-            return Ok(agent_moved());
-        }
-        let result =
-            if Instant::now() > self.deadline { Ok(out_of_time()) } else { timed(call).await.map(|()| Effect::Done) };
-        let certainly_alive = match &result {
+        won.map_err(|failure| Failure::refused(format!("its drain could not be committed: {failure}")))
+    }
+
+    async fn in_time(&self, call: impl Future<Output = Result<(), Failure>>) -> Result<Effect, Failure> {
+        if Instant::now() > self.deadline { Ok(out_of_time()) } else { timed(call).await.map(|()| Effect::Done) }
+    }
+
+    async fn uncommit_if_alive(&self, worker: &str, proof: Proof, commit: Drain, result: &Result<Effect, Failure>) {
+        let certainly_alive = match result {
             Ok(effect) => *effect != Effect::Done,
             Err(failure) => !failure.may_have_taken_effect() && failure.kind != FailureKind::Missing,
         };
-        // A commit that was there before may belong to a call that is still on its way.
-        if certainly_alive && !matches!(proof, Proof::Drained(from) if from.is_committed()) {
+        let is_our_commit = match proof {
+            Proof::Quiet | Proof::Interruptible => false,
+            // A commit that was there before may belong to a call that is still on its way.
+            Proof::Drained(from) => !from.is_committed(),
+            Proof::NeverReported => true,
+        };
+        if certainly_alive && is_our_commit {
             // Should this fail too, a later tick sends the worker back to work.
-            let _ = self.agents.swap(&key, Swap { from: Some(commit), to: None }).await;
+            let _ = self.agents.swap(&self.key(worker), Swap { from: Some(commit), to: None }).await;
         }
-        result
     }
 
     fn key(&self, worker: &str) -> String {
         agent_key(&self.connected.pool.name, self.key_prefix, worker)
+    }
+}
+
+fn are_alike(a: &Action, b: &Action) -> bool {
+    discriminant(a) == discriminant(b) && lowers_size(a) == lowers_size(b)
+}
+
+fn lowers_size(action: &Action) -> bool {
+    matches!(action, Action::Release { shrink: true, .. })
+}
+
+fn not_done(failure: Failure) -> Effect {
+    match failure.kind {
+        FailureKind::NotYet => Effect::Withheld { why: failure.message },
+        _ => Effect::Failed { failure },
     }
 }
 

@@ -36,7 +36,7 @@ pub struct QueueExtras {
 pub trait Fleet: Send + Sync {
     async fn observe(&self, extras: FleetExtras) -> Result<FleetReading, Failure>;
 
-    /// Sets the desired size.
+    /// Sets the desired size. After `Refused` a smaller step is tried, so a refusal that will pass is `NotYet`.
     async fn resize(&self, to: u32) -> Result<(), Failure>;
 
     /// Ends one worker, in a fleet whose victims are `Named` or `Last`. With `shrink` the desired size falls by one,
@@ -48,6 +48,16 @@ pub trait Fleet: Send + Sync {
     /// How many calls of [`Fleet::release`] may be in flight at once.
     fn parallel_releases(&self) -> usize {
         1
+    }
+
+    /// Of so many workers that are to go, how many to pass to one [`Fleet::release_batch`]. With 1 it is not called.
+    fn release_batch_size(&self, _workers: usize) -> usize {
+        1
+    }
+
+    /// As [`Fleet::release`], for several workers. A failure is `Uncertain` unless nothing at all was changed.
+    async fn release_batch(&self, _workers: &[WorkerId], _shrink: bool) -> Result<(), Failure> {
+        Err(Failure::refused("this fleet ends its workers one at a time"))
     }
 
     /// Sets scale-in protection. A worker that has gone since the reading is no failure.

@@ -20,6 +20,7 @@ pub(crate) async fn grow(fleet: &dyn Fleet, from: u32, to: u32, deadline: Instan
         match timed(fleet.resize(size)).await {
             Ok(()) => taken = size,
             Err(failure) if failure.kind == FailureKind::Refused => refused = size,
+            Err(failure) if taken > from && !failure.may_have_taken_effect() => break,
             Err(failure) => return Err(failure),
         }
         size = taken.midpoint(refused).max(taken + 1);

@@ -1,19 +1,31 @@
 //! Hands a fleet back as it was found.
 
-use headcount_core::handshake::Swap;
-use headcount_core::{Action, Control, Failure, FailureKind, adoption};
+use headcount_core::handshake::{Phase, Swap};
+use headcount_core::{
+    Action, Control, Failure, FailureKind, FleetReading, Proof, QueueReading, Worker, WorkerId, WorkerState, adoption,
+};
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::act::Actor;
 use crate::tick::ACTING_TIME;
 use crate::*;
 
+/// A message names at most this many workers.
+const MOST_NAMED: usize = 5;
+
 impl Engine {
     /// Undoes the protection, tags, hook and suspension that Headcount set, frees the pool's agents, and forgets the
     /// pool. It is safe to repeat, and must be repeated after an error. Stop the pool's ticks first.
+    ///
+    /// While the drain hook holds a worker that may be busy, the hook and the owner tag stay, and the error is
+    /// [`FailureKind::NotYet`]. Repeat it then at least once a minute, as that is what keeps the worker held.
     pub async fn leave(&self, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
-        let deadline = Instant::now() + ACTING_TIME;
         let book = PoolBook::new(self.store(), &connected.pool);
+        if !self.is_ours_to_leave(connected, book.read().await?).await? {
+            return Ok(Vec::new());
+        }
+        let deadline = Instant::now() + ACTING_TIME;
         let Some((lease, mut stored)) = book.lease(fastrand::u64(..), self.clock.now()).await? else {
             return Err(Failure::new(FailureKind::Throttled, "a tick holds the pool's lease; try again in a minute"));
         };
@@ -25,6 +37,18 @@ impl Engine {
         undone
     }
 
+    /// Another owner may share the state, and needs what it holds.
+    async fn is_ours_to_leave(&self, connected: &Connected, mut stored: Stored) -> Result<bool, Failure> {
+        if connected.pool.dry_run && stored.state.memory.adoption.is_none() {
+            return Ok(false);
+        }
+        let (observation, _) = self.observe(connected, &mut stored, QueueExtras::default()).await;
+        match observation.fleet {
+            Err(failure) if failure.kind == FailureKind::Missing => Ok(true),
+            fleet => Ok(fleet?.other_owner(&observation.owner).is_none()),
+        }
+    }
+
     async fn undo(
         &self,
         connected: &Connected,
@@ -34,35 +58,141 @@ impl Engine {
         let agents = AgentBook(self.store());
         agents.withdraw_terms(&connected.pool).await?;
         let (observation, _) = self.observe(connected, stored, QueueExtras::default()).await;
-        let fleet = match observation.fleet {
+        let mut fleet = match observation.fleet {
             Err(failure) if failure.kind == FailureKind::Missing => return Ok(Vec::new()),
             fleet => fleet?,
         };
-        observation.work.transpose()?;
-
-        let mut actions = adoption::undo(stored.state.memory.adoption.as_ref(), &fleet, &observation.owner);
-        for worker in fleet.workers.iter().filter(|worker| worker.is_live()) {
-            let (id, record) = (&worker.id, &worker.agent);
-            if record.drain.is_some_and(|drain| !drain.is_unsettled(self.clock.now())) {
-                actions.push(Action::Drain { worker: id.clone(), swap: Swap { from: record.drain, to: None } });
-            }
-            if record.grant.is_some() {
-                actions.push(Action::Grant { worker: id.clone(), grant: None });
-            }
+        if observation.work.transpose()?.is_none() && fleet.controls.as_ref().is_some_and(|it| it.drain_hook) {
+            // The pool had agents when the hook was added, and its workers may still run them.
+            read_records(&agents, &connected.pool.name, &mut fleet).await?;
         }
+
+        let now = self.clock.now();
+        let held = Held::in_fleet(&fleet, &observation.queues, now);
+        let settings = adoption::undo(stored.state.memory.adoption.as_ref(), &fleet, &observation.owner);
+        let (last, first): (Vec<_>, Vec<_>) = settings.into_iter().partition(|action| {
+            matches!(action, Action::Configure { control: Control::DrainHook(false) | Control::Owner(None) })
+        });
         let key_prefix = fleet.agent_key_prefix.as_deref();
         let mut actor =
             Actor { connected, agents, key_prefix, clock: &*self.clock, deadline, no_shrinking: None, saw_work: false };
+        let mut outcomes = actor.take_all([held.actions, first, back_to_work(&fleet, now)].concat()).await;
+        none_failed(&outcomes)?;
+        none_waiting(&held.waiting)?;
+        all_done(&outcomes)?;
+
         // The owner tag stays until all else is undone, as the permission to try again may depend on it.
-        let (last, first) =
-            actions.into_iter().partition(|it| *it == Action::Configure { control: Control::Owner(None) });
-        let mut outcomes = actor.take_all(first).await;
-        if outcomes.iter().all(|outcome| outcome.result == Effect::Done) {
-            outcomes.extend(actor.take_all(last).await);
+        for action in last {
+            if action == (Action::Configure { control: Control::DrainHook(false) }) {
+                none_waiting(&newly_held(connected, &fleet).await?)?;
+            }
+            outcomes.extend(actor.take_all(vec![action]).await);
+            all_done(&outcomes)?;
         }
-        match outcomes.iter().find(|outcome| outcome.result != Effect::Done) {
-            Some(outcome) => Err(Failure::uncertain(outcome)),
-            None => Ok(outcomes),
+        Ok(outcomes)
+    }
+}
+
+/// What becomes of the workers that the drain hook holds. Removing the hook would let them all terminate.
+#[derive(Default)]
+struct Held {
+    actions: Vec<Action>,
+    /// Those that may have a job, each with how that is known.
+    waiting: Vec<(WorkerId, &'static str)>,
+}
+
+impl Held {
+    fn in_fleet(fleet: &FleetReading, queues: &[Result<QueueReading, Failure>], now: Timestamp) -> Self {
+        let mut held = Self::default();
+        for leaving in fleet.workers.iter().filter(|worker| is_held(worker)) {
+            let worker = leaving.id.clone();
+            match (&leaving.agent.report, leaving.agent.drain) {
+                (_, Some(drain)) if drain.phase != Phase::Asked => {
+                    held.actions.push(Action::FinishLeave { worker, proof: Proof::Drained(drain) });
+                }
+                (None, _) if nothing_runs(queues) => {
+                    held.actions.push(Action::FinishLeave { worker, proof: Proof::NeverReported });
+                }
+                (Some(report), drain) if !report.is_silent(now) => {
+                    if let Some(swap) = Swap::ask_or_renew(drain, now) {
+                        held.actions.push(Action::Drain { worker: worker.clone(), swap });
+                        held.actions.push(Action::ExtendLeave { worker: worker.clone() });
+                    }
+                    held.waiting.push((worker, "until its jobs have ended"));
+                }
+                // It may be busy or dead. Nothing is done for it, so the hook's timeout decides.
+                _ => held.waiting.push((worker, "until the hook times out, as no agent answers for it")),
+            }
+        }
+        held
+    }
+}
+
+fn is_held(worker: &Worker) -> bool {
+    worker.state == WorkerState::Leaving
+}
+
+fn nothing_runs(queues: &[Result<QueueReading, Failure>]) -> bool {
+    let is_idle =
+        |queue: &QueueReading| queue.running == Some(0) && queue.partial.is_none() && queue.may_be_busy.is_none();
+    !queues.is_empty() && queues.iter().all(|queue| queue.as_ref().is_ok_and(is_idle))
+}
+
+/// The fleet may have begun to end a worker since `before` was read, as its protection has just been lifted.
+async fn newly_held(connected: &Connected, before: &FleetReading) -> Result<Vec<(WorkerId, &'static str)>, Failure> {
+    let was_held = |id: &WorkerId| before.workers.iter().any(|worker| worker.id == *id && is_held(worker));
+    let fleet = timed(connected.fleet.observe(FleetExtras::default())).await?;
+    let new = fleet.workers.into_iter().filter(|worker| is_held(worker) && !was_held(&worker.id));
+    Ok(new.map(|worker| (worker.id, "until its agent has been asked")).collect())
+}
+
+async fn read_records(agents: &AgentBook, pool: &str, fleet: &mut FleetReading) -> Result<(), Failure> {
+    let key = |worker: &Worker| agent_key(pool, fleet.agent_key_prefix.as_deref(), &worker.id);
+    let keys: Vec<String> = fleet.workers.iter().map(key).collect();
+    for (worker, record) in fleet.workers.iter_mut().zip(agents.read(&keys).await?) {
+        worker.agent = record;
+    }
+    Ok(())
+}
+
+/// Takes back the drains and the grants of the workers that stay.
+fn back_to_work(fleet: &FleetReading, now: Timestamp) -> Vec<Action> {
+    let mut actions = Vec::new();
+    for worker in fleet.workers.iter().filter(|worker| worker.is_live()) {
+        let (id, record) = (&worker.id, &worker.agent);
+        if record.drain.is_some_and(|drain| !drain.is_unsettled(now)) {
+            actions.push(Action::Drain { worker: id.clone(), swap: Swap { from: record.drain, to: None } });
+        }
+        if record.grant.is_some() {
+            actions.push(Action::Grant { worker: id.clone(), grant: None });
         }
     }
+    actions
+}
+
+fn none_waiting(waiting: &[(WorkerId, &str)]) -> Result<(), Failure> {
+    if waiting.is_empty() {
+        return Ok(());
+    }
+    let mut named: Vec<String> =
+        waiting.iter().take(MOST_NAMED).map(|(worker, until)| format!("{worker} {until}")).collect();
+    if waiting.len() > MOST_NAMED {
+        named.push(format!("and {} more", waiting.len() - MOST_NAMED));
+    }
+    let message = format!("the drain hook is holding back the termination of {}", named.join(", "));
+    Err(Failure::new(FailureKind::NotYet, message))
+}
+
+fn none_failed(outcomes: &[Outcome]) -> Result<(), Failure> {
+    outcomes.iter().try_for_each(|outcome| match &outcome.result {
+        Effect::Failed { failure } => Err(Failure::new(failure.kind, outcome)),
+        _ => Ok(()),
+    })
+}
+
+/// What was only withheld is worth another try at once.
+fn all_done(outcomes: &[Outcome]) -> Result<(), Failure> {
+    none_failed(outcomes)?;
+    let withheld = outcomes.iter().find(|outcome| outcome.result != Effect::Done);
+    withheld.map_or(Ok(()), |outcome| Err(Failure::new(FailureKind::Throttled, outcome)))
 }

@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 pub use headcount_core::config::{Config, ConfigError};
 pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
 pub use headcount_engine::store::{MemoryStore, Store};
-use headcount_engine::{Connected, Outcome, Peek};
+use headcount_engine::{Connected, Outcome};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
 
 pub use connector::Connector;
@@ -40,16 +40,7 @@ impl Error {
     }
 }
 
-/// [`Engine::leave`], unless the fleet is somebody else's: that owner may share the state, and needs what it holds.
+/// The same as [`Engine::leave`].
 pub async fn hand_back(engine: &Engine, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
-    let Peek { observation, stored } = engine.peek(connected).await;
-    let is_anothers = match observation.fleet {
-        Err(failure) if failure.kind == FailureKind::Missing => false,
-        fleet => fleet?.other_owner(&observation.owner).is_some(),
-    };
-    let only_watched = connected.pool.dry_run && stored?.state.memory.adoption.is_none();
-    if only_watched || is_anothers {
-        return Ok(Vec::new());
-    }
     engine.leave(connected).await
 }
