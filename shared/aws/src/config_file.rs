@@ -3,9 +3,12 @@
 use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytes;
+use futures::TryFutureExt;
 use headcount_core::Failure;
 
 use crate::{Aws, call};
+
+const GET_OBJECT: &str = "s3:GetObject";
 
 impl Aws {
     /// `location` is `ssm:NAME` or `s3://BUCKET/KEY`. A file of over `most_bytes` is refused unread.
@@ -24,8 +27,17 @@ impl Aws {
     }
 
     async fn read_object(&self, bucket: &str, key: &str, most_bytes: usize) -> Result<String, Failure> {
-        let request = self.s3_client().get_object().bucket(bucket).key(key);
-        let reply = call("s3:GetObject", key, request.send()).await?;
+        // S3 refuses a call to the wrong region, and names the bucket's own.
+        let mut home = None;
+        let request = self.s3_client().get_object().bucket(bucket).key(key).send().inspect_err(|error| {
+            home = error.raw_response().and_then(|reply| reply.headers().get("x-amz-bucket-region")).map(str::to_owned);
+        });
+        let mut reply = call(GET_OBJECT, key, request).await;
+        if let Some(home) = home.filter(|home| self.config().region().is_none_or(|own| own.as_ref() != home)) {
+            let request = self.in_region(&home).s3_client().get_object().bucket(bucket).key(key);
+            reply = call(GET_OBJECT, key, request.send()).await;
+        }
+        let reply = reply?;
         if reply.content_length().is_none_or(|length| length.unsigned_abs() > most_bytes as u64) {
             let limit = most_bytes >> 10;
             return Err(Failure::refused(format!("it is larger than {limit} KiB; split the pools between stacks")));

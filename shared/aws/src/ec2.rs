@@ -1,35 +1,27 @@
-//! What only EC2 knows of a fleet's instances: launch times, billing, labels and CPU use.
+//! What only EC2 knows of a fleet's instances: launch times, billing and labels.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use aws_sdk_cloudwatch::types::{Metric, MetricDataQuery, MetricStat, StatusCode};
 use aws_sdk_ec2::types::{Filter, Instance, ProductCodeValues};
 use futures::{StreamExt, stream};
 use headcount_core::config::{Pool, Release};
-use headcount_core::time::{MINUTE, since};
+use headcount_core::time::MINUTE;
 use headcount_core::{Billing, Failure, Labels, Worker, WorkerId, WorkerState};
 use headcount_engine::Advice;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::call::optional;
-use crate::cloudwatch::dimension;
-use crate::time::{apart, from_sdk, to_sdk};
+use crate::time::{apart, from_sdk};
 use crate::{Aws, call};
 
 pub(crate) const DESCRIBE_INSTANCES: &str = "ec2:DescribeInstances";
-pub(crate) const GET_CPU: &str = "cloudwatch:GetMetricData";
 
 const IDS_PER_FILTER: usize = 200;
-const QUERIES_PER_CALL: usize = 500;
 const CALLS_AT_ONCE: usize = 4;
 /// A stop and a start give an instance a new launch time, and need not show in its fleet.
 const FACTS_KEPT: Duration = Duration::from_secs(1800);
-/// Basic monitoring gives one point for five minutes, some minutes late.
-const CPU_WINDOW: Duration = Duration::from_secs(900);
-/// Points this close to an instance's newest count as recent.
-const CPU_RECENT: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy)]
 struct Facts {
@@ -116,43 +108,6 @@ fn labels_of(instance: &Instance) -> Labels {
 pub(crate) fn instance_arn_prefix(aws: &Aws, arn: &str) -> Option<String> {
     let ["arn", partition, _, _, account, ..] = arn.split(':').collect::<Vec<_>>()[..] else { return None };
     Some(format!("arn:{partition}:ec2:{}:{account}:instance/", aws.config().region()?))
-}
-
-pub(crate) async fn cpu(aws: &Aws, ids: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
-    let mut highest = BTreeMap::new();
-    for ids in ids.chunks(QUERIES_PER_CALL) {
-        let now = aws.now();
-        let request = (aws.cloudwatch_client().get_metric_data())
-            .start_time(to_sdk(now - CPU_WINDOW))
-            .end_time(to_sdk(now + MINUTE))
-            .set_metric_data_queries(Some(ids.iter().enumerate().map(cpu_query).collect()));
-        let pages = call(GET_CPU, "the fleet's instances", request.into_paginator().send().try_collect()).await?;
-        let mut series = vec![BTreeMap::new(); ids.len()];
-        for result in pages.iter().flat_map(|page| page.metric_data_results()) {
-            if let Some(status @ (StatusCode::InternalError | StatusCode::Forbidden)) = result.status_code() {
-                return Err(Failure::uncertain(format!("{GET_CPU} on the fleet's instances gave {status}")));
-            }
-            let index = result.id().and_then(|id| id.strip_prefix('i')?.parse::<usize>().ok());
-            if let Some(points) = index.and_then(|index| series.get_mut(index)) {
-                let times = result.timestamps().iter().map(|time| from_sdk(Some(time)));
-                points.extend(times.zip(result.values()).filter_map(|(time, &value)| Some((time?, value))));
-            }
-        }
-        highest.extend(ids.iter().zip(&series).filter_map(|(id, points)| Some((id.clone(), recent_peak(points)?))));
-    }
-    Ok(highest)
-}
-
-fn cpu_query((index, id): (usize, &WorkerId)) -> MetricDataQuery {
-    let metric =
-        Metric::builder().namespace("AWS/EC2").metric_name("CPUUtilization").dimensions(dimension("InstanceId", id));
-    let stat = MetricStat::builder().metric(metric.build()).period(60).stat("Maximum");
-    MetricDataQuery::builder().id(format!("i{index}")).metric_stat(stat.build()).build()
-}
-
-fn recent_peak(points: &BTreeMap<Timestamp, f64>) -> Option<f64> {
-    let (&newest, _) = points.last_key_value()?;
-    points.iter().filter(|&(&at, _)| since(at, newest) <= CPU_RECENT).map(|(_, &value)| value).reduce(f64::max)
 }
 
 /// Says what the 55-minute rule wastes on instances that are billed by the second.

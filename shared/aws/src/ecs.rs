@@ -10,15 +10,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_ecs::Client;
 use aws_sdk_ecs::types::{
-    AvailabilityZoneRebalancing, DesiredStatus, ProtectedTask, SchedulingStrategy, Service, Task, TaskField,
+    AvailabilityZoneRebalancing, DesiredStatus, HealthStatus, ProtectedTask, SchedulingStrategy, Service, ServiceField,
+    Tag, Task, TaskField,
 };
-use futures::future::{try_join, try_join_all};
+use futures::future::{join_all, try_join, try_join_all};
 use headcount_core::config::{EcsFleet, Pool, WorkerMode};
 use headcount_core::time::{HOUR, since};
-use headcount_core::{Failure, FailureKind, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
+use headcount_core::{Control, Failure, FailureKind, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use crate::call::{optional, optional_deadline};
+use crate::owner_tag::{OWNER_TAG, OptionalTag};
+use crate::refusal::{before_any_change, not_yet_if};
 use crate::time::from_sdk;
 use crate::{Aws, call};
 
@@ -29,9 +32,18 @@ const GET_PROTECTION: &str = "ecs:GetTaskProtection";
 const UPDATE: &str = "ecs:UpdateService";
 const PROTECT: &str = "ecs:UpdateTaskProtection";
 const STOP: &str = "ecs:StopTask";
+const TAG: &str = "ecs:TagResource";
+const UNTAG: &str = "ecs:UntagResource";
+
+/// The IAM actions that only the owner tag takes. The service is steered without them.
+pub const OPTIONAL_ACTIONS: &[&str] = &[TAG, UNTAG];
+/// The IAM actions whose resource is a task.
+pub const TASK_ACTIONS: &[&str] = &[DESCRIBE_TASKS, GET_PROTECTION, PROTECT, STOP];
 
 const TASKS_PER_DESCRIPTION: usize = 100;
 const TASKS_PER_PROTECTION: usize = 10;
+/// ECS stops one task a call. These calls share one change of the desired count.
+const TASKS_PER_RELEASE: usize = 20;
 /// The longest that ECS allows, so that protection outlasts a scaler that is down.
 const PROTECTION_MINUTES: i32 = 2880;
 /// Protection that ends sooner than this reads as none, so that it is renewed.
@@ -40,15 +52,17 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(600);
 /// The IAM actions that steering this pool's service calls.
 pub fn actions(pool: &Pool) -> Vec<&'static str> {
     let named: &[&str] = if pool.workers == WorkerMode::SelfProtecting { &[] } else { &[PROTECT, STOP] };
-    [&[DESCRIBE, LIST_TASKS, DESCRIBE_TASKS, GET_PROTECTION, UPDATE], named].concat()
+    [&[DESCRIBE, LIST_TASKS, DESCRIBE_TASKS, GET_PROTECTION, UPDATE], named, OPTIONAL_ACTIONS].concat()
 }
 
 impl Aws {
     pub fn ecs(&self, fleet: &EcsFleet) -> Arc<dyn Fleet> {
-        let (cluster, service) = (fleet.cluster.trim().to_owned(), fleet.service.trim().to_owned());
-        let region = cluster.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
-        let aws = region.map_or_else(|| self.clone(), |region| self.in_region(region));
-        Arc::new(Ecs { aws, subject: format!("service {service} of cluster {cluster}"), cluster, service })
+        Arc::new(Ecs::new(self, fleet))
+    }
+
+    #[cfg(feature = "account")]
+    pub(crate) async fn ecs_service(&self, fleet: &EcsFleet) -> Result<Service, Failure> {
+        Ecs::new(self, fleet).describe().await
     }
 }
 
@@ -57,6 +71,7 @@ struct Ecs {
     cluster: String,
     service: String,
     subject: String,
+    tag: OptionalTag,
 }
 
 #[async_trait]
@@ -75,67 +90,126 @@ impl Fleet for Ecs {
         }
         let desired = service.desired_count.unsigned_abs();
         let launch_failure = self.launch_failure(&service).filter(|_| workers.len() < desired as usize);
-        Ok(FleetReading { desired, workers, victims, launch_failure, ..FleetReading::default() })
+        let tag = service.tags().iter().find(|tag| tag.key() == Some(OWNER_TAG));
+        let owner = self.tag.owner(tag.and_then(Tag::value));
+        Ok(FleetReading { desired, workers, victims, owner, launch_failure, ..FleetReading::default() })
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         let request = self.client().update_service().cluster(&self.cluster).service(&self.service);
-        call(UPDATE, &self.subject, request.desired_count(to.try_into().map_err(Failure::refused)?).send())
-            .await
-            .map(drop)
+        let request = request.desired_count(to.try_into().map_err(Failure::refused)?);
+        let reply = call(UPDATE, &self.subject, request.send()).await;
+        reply.map(drop).map_err(|failure| not_yet_if(&["UpdateInProgress", "ConflictException"], failure))
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
-        let request = self.client().stop_task().cluster(&self.cluster).task(worker).reason("Released by Headcount");
+        self.release_batch(&[worker.into()], shrink).await
+    }
+
+    fn release_batch_size(&self, _workers: usize) -> usize {
+        TASKS_PER_RELEASE
+    }
+
+    async fn release_batch(&self, workers: &[WorkerId], shrink: bool) -> Result<(), Failure> {
         if !shrink {
-            return call(STOP, worker, request.send()).await.map(drop);
+            return self.stop(workers).await;
         }
-        // Until the count changes, nothing has been done.
-        let lowered = self.spare_all_but(worker).await.map_err(|failure| match failure.kind {
-            FailureKind::Uncertain => Failure::refused(failure.message),
-            _ => failure,
-        })?;
+        let lowered = self.spare_all_but(workers).await.map_err(before_any_change)?;
         self.resize(lowered).await?;
-        let stopped = call(STOP, worker, request.send()).await.map(drop);
+        let stopped = self.stop(workers).await;
         stopped.map_err(|failure| Failure::uncertain(format!("the desired count was lowered, but {failure}")))
     }
 
     async fn protect(&self, workers: &[WorkerId], on: bool) -> Result<(), Failure> {
+        let mut blocked = false;
         for chunk in workers.chunks(TASKS_PER_PROTECTION) {
             let request = (self.client().update_task_protection().cluster(&self.cluster))
                 .set_tasks(Some(chunk.iter().map(ToString::to_string).collect()))
                 .protection_enabled(on)
                 .set_expires_in_minutes(on.then_some(PROTECTION_MINUTES));
             let reply = call(PROTECT, &self.subject, request.send()).await?;
-            let mut reasons = reply.failures().iter().filter_map(|failure| failure.reason());
-            if let Some(reason) = reasons.find(|reason| !matches!(*reason, "MISSING" | "TASK_NOT_VALID")) {
-                return Err(Failure::refused(format!("{PROTECT} on {} was refused ({reason})", self.subject)));
+            for reason in reply.failures().iter().filter_map(|failure| failure.reason()) {
+                match reason {
+                    "MISSING" | "TASK_NOT_VALID" | "TASK_STOPPING_OR_STOPPED" => {}
+                    // It would have more protected tasks than it desires, which only a release mends.
+                    "DEPLOYMENT_BLOCKED" => blocked = true,
+                    _ => return Err(Failure::refused(format!("{PROTECT} on {} was refused ({reason})", self.subject))),
+                }
             }
+        }
+        if blocked {
+            let message =
+                format!("{} protects no more tasks until old ones have gone (DEPLOYMENT_BLOCKED)", self.subject);
+            return Err(Failure::new(FailureKind::NotYet, message));
         }
         Ok(())
     }
 
+    async fn configure(&self, control: &Control) -> Result<(), Failure> {
+        let Control::Owner(owner) = control else { return Err(Failure::refused("a service has no such setting")) };
+        let arn = self.describe().await?.service_arn;
+        let Some(owner) = owner else {
+            let request = self.client().untag_resource().set_resource_arn(arn).tag_keys(OWNER_TAG);
+            return call(UNTAG, &self.subject, request.send()).await.map(drop);
+        };
+        let tag = Tag::builder().key(OWNER_TAG).value(owner).build();
+        let request = self.client().tag_resource().set_resource_arn(arn).tags(tag);
+        call(TAG, &self.subject, request.send()).await.map(drop).map_err(|failure| self.tag.not_written(failure))
+    }
+
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
-        let rebalances =
-            |service: Service| service.availability_zone_rebalancing == Some(AvailabilityZoneRebalancing::Enabled);
-        if pool.workers == WorkerMode::Interruptible || !self.describe().await.is_ok_and(rebalances) {
-            return Vec::new();
+        // A service that cannot be read is reported by its reading.
+        let Ok(service) = self.describe().await else { return Vec::new() };
+        let mut advice = Vec::from_iter(self.tag.advice(&self.subject, OPTIONAL_ACTIONS));
+        let rebalances = service.availability_zone_rebalancing == Some(AvailabilityZoneRebalancing::Enabled);
+        if rebalances && pool.workers != WorkerMode::Interruptible {
+            advice.push(Advice::warning(
+                format!("{} rebalances its zones, which may stop a busy task that is not yet protected", self.subject),
+                "set the service's AvailabilityZoneRebalancing to DISABLED",
+            ));
         }
-        let problem =
-            format!("{} rebalances its zones, which may stop a busy task that is not yet protected", self.subject);
-        vec![Advice::warning(problem, "set the service's AvailabilityZoneRebalancing to DISABLED")]
+        advice
     }
 }
 
 impl Ecs {
+    fn new(aws: &Aws, fleet: &EcsFleet) -> Self {
+        let (cluster, service) = (fleet.cluster.trim().to_owned(), fleet.service.trim().to_owned());
+        let region = cluster.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
+        let aws = region.map_or_else(|| aws.clone(), |region| aws.in_region(region));
+        let subject = format!("service {service} of cluster {cluster}");
+        Self { aws, cluster, service, subject, tag: OptionalTag::default() }
+    }
+
     fn client(&self) -> &Client {
         self.aws.ecs_client()
     }
 
+    async fn stop(&self, workers: &[WorkerId]) -> Result<(), Failure> {
+        let calls = workers.iter().map(|worker| {
+            let request = self.client().stop_task().cluster(&self.cluster).task(&**worker);
+            call(STOP, worker, request.reason("Released by Headcount").send())
+        });
+        match join_all(calls).await.into_iter().find_map(Result::err) {
+            // The others may have been stopped.
+            Some(failure) if workers.len() > 1 => Err(Failure::uncertain(failure)),
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
+    }
+
     async fn describe(&self) -> Result<Service, Failure> {
-        let request = self.client().describe_services().cluster(&self.cluster).services(&self.service);
+        let request = || self.client().describe_services().cluster(&self.cluster).services(&self.service);
+        let reply = match call(DESCRIBE, &self.subject, request().include(ServiceField::Tags).send()).await {
+            Err(denial) if denial.kind == FailureKind::Denied => {
+                let without_tags = call(DESCRIBE, &self.subject, request().send()).await?;
+                self.tag.give_up(&denial);
+                without_tags
+            }
+            reply => reply?,
+        };
         // A missing service is a success with no entry, and a deleted one is still listed.
-        let services = call(DESCRIBE, &self.subject, request.send()).await?.services.unwrap_or_default();
+        let services = reply.services.unwrap_or_default();
         let service = services.into_iter().find(|service| service.status() == Some("ACTIVE")).ok_or_else(|| {
             Failure::missing(format!(
                 "there is no active ECS {}; check the names, the region and the account",
@@ -151,17 +225,18 @@ impl Ecs {
         Ok(service)
     }
 
-    /// Protects the other tasks, as one may have started since the reading. Returns the desired count without `worker`.
-    async fn spare_all_but(&self, worker: &str) -> Result<u32, Failure> {
+    /// Protects the other tasks, as one may have started since the reading. Returns the desired count without `workers`.
+    async fn spare_all_but(&self, workers: &[WorkerId]) -> Result<u32, Failure> {
         let (service, arns) = try_join(self.describe(), self.task_arns()).await?;
-        let others: Vec<WorkerId> =
-            arns.iter().map(|arn| task_id(arn)).filter(|&id| id != worker).map(Into::into).collect();
-        if others.len() == arns.len() {
-            return Err(Failure::missing(format!("the task {worker} is no longer in {}", self.subject)));
+        let mut others: Vec<WorkerId> = arns.iter().map(|arn| task_id(arn).into()).collect();
+        if let Some(gone) = workers.iter().find(|worker| !others.contains(worker)) {
+            let kind = if workers.len() == 1 { FailureKind::Missing } else { FailureKind::NotYet };
+            return Err(Failure::new(kind, format!("the task {gone} is no longer in {}", self.subject)));
         }
+        others.retain(|id| !workers.contains(id));
         let protected = self.protection(&others).await?;
         self.protect(&Vec::from_iter(others.into_iter().filter(|id| !protected.contains(&**id))), true).await?;
-        Ok(service.desired_count.unsigned_abs().saturating_sub(1))
+        Ok(service.desired_count.unsigned_abs().saturating_sub(workers.len() as u32))
     }
 
     async fn task_arns(&self) -> Result<Vec<String>, Failure> {
@@ -228,6 +303,7 @@ fn worker(task: &Task, service: &Service, extras: FleetExtras) -> Option<Worker>
         .deployments()
         .iter()
         .find(|deployment| deployment.id().is_some() && deployment.id() == task.started_by());
+    let is_unhealthy = state != WorkerState::Out && task.health_status() == Some(&HealthStatus::Unhealthy);
     let labels = || Labels {
         zone: task.availability_zone.clone(),
         tags: task
@@ -241,6 +317,7 @@ fn worker(task: &Task, service: &Service, extras: FleetExtras) -> Option<Worker>
         id: task_id(task.task_arn()?).into(),
         state,
         launched: from_sdk(task.created_at()),
+        trouble: is_unhealthy.then(|| "a container is failing its health check".to_owned()),
         outdated: deployment.is_some_and(|deployment| deployment.status() != Some("PRIMARY")),
         labels: extras.labels.then(|| Box::new(labels())),
         ..Worker::default()

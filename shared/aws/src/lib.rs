@@ -13,6 +13,8 @@ mod clients;
 mod cloudwatch;
 #[cfg(all(feature = "s3", feature = "ssm"))]
 mod config_file;
+#[cfg(any(feature = "asg", feature = "spot-fleet"))]
+mod cpu;
 pub mod dynamodb;
 #[cfg(any(feature = "asg", feature = "spot-fleet"))]
 mod ec2;
@@ -20,6 +22,10 @@ mod ec2;
 pub mod ecs;
 #[cfg(feature = "cloudwatch")]
 mod metrics;
+#[cfg(any(feature = "asg", feature = "ecs", feature = "spot-fleet"))]
+mod owner_tag;
+#[cfg(any(feature = "asg", feature = "ecs", feature = "spot-fleet"))]
+mod refusal;
 pub mod secrets;
 #[cfg(feature = "spot-fleet")]
 pub mod spot_fleet;

@@ -8,17 +8,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::{
-    ActivityStatus, BatchState, EventType, ExcessCapacityTerminationPolicy, FleetType,
-    SpotFleetRequestConfigData as Settings,
+    ActiveInstance, ActivityStatus, BatchState, EventType, ExcessCapacityTerminationPolicy, FleetType,
+    InstanceHealthStatus, SpotFleetRequestConfigData as Settings, Tag,
 };
 use headcount_core::config::{self, Pool, WorkerMode};
 use headcount_core::time::HOUR;
-use headcount_core::{Failure, FleetReading, Victims, Worker, WorkerId};
+use headcount_core::{Control, Failure, FailureKind, FleetReading, Victims, Worker, WorkerId};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use tokio::time::Instant;
 
 use crate::call::{optional, optional_deadline};
 use crate::clients::lock;
+use crate::cpu::{Cpu, GET_CPU};
+use crate::owner_tag::{OWNER_TAG, OptionalTag};
+use crate::refusal::{before_any_change, not_yet_if};
 use crate::time::to_sdk;
 use crate::{Aws, call, ec2};
 
@@ -26,19 +29,30 @@ const DESCRIBE: &str = "ec2:DescribeSpotFleetRequests";
 const LIST: &str = "ec2:DescribeSpotFleetInstances";
 const HISTORY: &str = "ec2:DescribeSpotFleetRequestHistory";
 const MODIFY: &str = "ec2:ModifySpotFleetRequest";
-const TERMINATE: &str = "ec2:TerminateInstances";
+pub(crate) const TERMINATE: &str = "ec2:TerminateInstances";
+const TAG: &str = "ec2:CreateTags";
+const UNTAG: &str = "ec2:DeleteTags";
+
+/// The IAM actions that only the owner tag takes. The fleet is steered without them.
+pub const OPTIONAL_ACTIONS: &[&str] = &[TAG, UNTAG];
 
 const SETTLE_POLL: Duration = Duration::from_millis(500);
+const BATCH_SIZE: usize = 100;
 
 /// The IAM actions that steering this pool's fleet calls.
 pub fn actions(pool: &Pool) -> Vec<&'static str> {
-    let cpu = (pool.workers == WorkerMode::Unknown).then_some(ec2::GET_CPU);
-    [DESCRIBE, LIST, HISTORY, ec2::DESCRIBE_INSTANCES, MODIFY, TERMINATE].into_iter().chain(cpu).collect()
+    let cpu = (pool.workers == WorkerMode::Unknown).then_some(GET_CPU);
+    [DESCRIBE, LIST, HISTORY, ec2::DESCRIBE_INSTANCES, MODIFY, TERMINATE, TAG, UNTAG].into_iter().chain(cpu).collect()
 }
 
 impl Aws {
     pub fn spot_fleet(&self, fleet: &config::SpotFleet) -> Arc<dyn Fleet> {
-        Arc::new(SpotFleet { aws: self.clone(), id: fleet.id.trim().to_owned(), instances: Mutex::default() })
+        Arc::new(SpotFleet::new(self, fleet))
+    }
+
+    #[cfg(feature = "account")]
+    pub(crate) async fn spot_fleet_tags(&self, fleet: &config::SpotFleet) -> Result<BTreeMap<String, String>, Failure> {
+        Ok(SpotFleet::new(self, fleet).describe().await?.tags)
     }
 }
 
@@ -46,11 +60,14 @@ struct SpotFleet {
     aws: Aws,
     id: String,
     instances: Mutex<ec2::Known>,
+    cpu: Cpu,
+    tag: OptionalTag,
 }
 
 struct Request {
     settings: Settings,
     target: u32,
+    tags: BTreeMap<String, String>,
     /// It shows its old target, and takes no new one.
     settling: bool,
     failing: bool,
@@ -77,6 +94,7 @@ impl Fleet for SpotFleet {
             zones: zones(&request.settings),
             workers,
             victims: Victims::Named,
+            owner: self.tag.owner(request.tags.get(OWNER_TAG).map(String::as_str)),
             settling: request.settling.then(|| "the Spot Fleet is taking on a new target".to_owned()),
             launch_failure,
             agent_key_prefix: request
@@ -88,48 +106,115 @@ impl Fleet for SpotFleet {
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
+        let deadline = optional_deadline();
+        match self.set_target(to).await {
+            // As when the engine tries one size after another.
+            Err(failure) if failure.kind == FailureKind::NotYet => {
+                self.settled(deadline).await.map_err(|_| failure)?;
+                self.set_target(to).await
+            }
+            result => result,
+        }
+    }
+
+    async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
+        self.release_batch(&[worker.into()], shrink).await
+    }
+
+    fn release_batch_size(&self, _workers: usize) -> usize {
+        BATCH_SIZE
+    }
+
+    async fn release_batch(&self, workers: &[WorkerId], shrink: bool) -> Result<(), Failure> {
+        if !shrink {
+            return self.terminate(workers).await;
+        }
+        let deadline = optional_deadline();
+        let target = self.settled(deadline).await.map_err(before_any_change)?.target;
+        let members = self.list().await.map_err(before_any_change)?;
+        if let Some(gone) = workers.iter().find(|id| members.iter().all(|member| member.id != **id)) {
+            let kind = if workers.len() == 1 { FailureKind::Missing } else { FailureKind::NotYet };
+            return Err(Failure::new(kind, format!("{gone} is no longer in the Spot Fleet {}", self.id)));
+        }
+        self.set_target(target.saturating_sub(workers.len() as u32)).await?;
+        // Ended any sooner, the instances would be replaced. Left running, they are a surplus that a later tick ends.
+        let ended = async {
+            self.settled(deadline).await?;
+            self.terminate(workers).await
+        };
+        ended.await.map_err(|failure| Failure::uncertain(format!("the target was lowered, but {failure}")))
+    }
+
+    async fn configure(&self, control: &Control) -> Result<(), Failure> {
+        let (client, tag) = (self.aws.ec2_client(), Tag::builder().key(OWNER_TAG));
+        match control {
+            Control::Owner(Some(owner)) => {
+                let request = client.create_tags().resources(&self.id).tags(tag.value(owner).build());
+                call(TAG, &self.id, request.send()).await.map(drop).map_err(|failure| self.tag.not_written(failure))
+            }
+            Control::Owner(None) => {
+                call(UNTAG, &self.id, client.delete_tags().resources(&self.id).tags(tag.build()).send()).await.map(drop)
+            }
+            _ => Err(Failure::refused("a Spot Fleet has no such setting")),
+        }
+    }
+
+    async fn cpu(&self, workers: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
+        self.cpu.of(&self.aws, workers).await
+    }
+
+    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
+        let fleet = self.observe(FleetExtras::default()).await.unwrap_or_default();
+        let untagged = self.tag.advice(format!("the Spot Fleet {}", self.id), OPTIONAL_ACTIONS);
+        ec2::minute_55_advice(pool, &fleet.workers).into_iter().chain(untagged).collect()
+    }
+}
+
+impl SpotFleet {
+    fn new(aws: &Aws, fleet: &config::SpotFleet) -> Self {
+        Self {
+            aws: aws.clone(),
+            id: fleet.id.trim().to_owned(),
+            instances: Mutex::default(),
+            cpu: Cpu::default(),
+            tag: OptionalTag::default(),
+        }
+    }
+
+    async fn set_target(&self, to: u32) -> Result<(), Failure> {
         let request = (self.aws.ec2_client().modify_spot_fleet_request().spot_fleet_request_id(&self.id))
             .target_capacity(to.try_into().map_err(Failure::refused)?)
             .excess_capacity_termination_policy(ExcessCapacityTerminationPolicy::NoTermination);
-        match call(MODIFY, &self.id, request.send()).await?.r#return {
+        let reply = call(MODIFY, &self.id, request.send()).await;
+        match reply.map_err(|failure| not_yet_if(&["FleetNotInModifiableState"], failure))?.r#return {
             Some(false) => Err(Failure::refused(format!("{MODIFY} on {} was refused", self.id))),
             _ => Ok(()),
         }
     }
 
-    async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
-        let deadline = optional_deadline();
-        let terminate =
-            || call(TERMINATE, worker, self.aws.ec2_client().terminate_instances().instance_ids(worker).send());
-        if !shrink {
-            return terminate().await.map(drop);
+    /// It is safe to repeat. One instance that EC2 will not end fails the call for some of the others, or for all.
+    async fn terminate(&self, workers: &[WorkerId]) -> Result<(), Failure> {
+        if let [worker] = workers {
+            return self.call_terminate(worker, workers).await;
         }
-        // Until the target changes, nothing has been done.
-        let unchanged = |failure: Failure| Failure::refused(failure.message);
-        let target = self.settled(deadline).await.map_err(unchanged)?.target;
-        if !self.list().await.map_err(unchanged)?.iter().any(|member| &*member.id == worker) {
-            return Err(Failure::missing(format!("{worker} is no longer in the Spot Fleet {}", self.id)));
+        match self.call_terminate(&format!("instances of {}", self.id), workers).await {
+            Err(failure) if failure.kind != FailureKind::Throttled => {}
+            result => return result,
         }
-        self.resize(target.saturating_sub(1)).await?;
-        // Ended any sooner, the instance would be replaced. Left running, it is a surplus that a later tick ends.
-        let ended = async {
-            self.settled(deadline).await?;
-            terminate().await.map(drop)
-        };
-        ended.await.map_err(|failure| Failure::uncertain(format!("the target was lowered, but {failure}")))
+        let mut left = None;
+        for worker in workers {
+            let failure = self.call_terminate(worker, std::slice::from_ref(worker)).await.err();
+            left = left.or(failure.filter(|failure| failure.kind != FailureKind::Missing));
+        }
+        left.map_or(Ok(()), |failure| Err(Failure::uncertain(failure)))
     }
 
-    async fn cpu(&self, workers: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
-        ec2::cpu(&self.aws, workers).await
+    async fn call_terminate(&self, subject: &str, workers: &[WorkerId]) -> Result<(), Failure> {
+        let ids = workers.iter().map(ToString::to_string).collect();
+        let request = self.aws.ec2_client().terminate_instances().set_instance_ids(Some(ids));
+        call(TERMINATE, subject, request.send()).await.map(drop)
     }
 
-    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
-        let fleet = self.observe(FleetExtras::default()).await.unwrap_or_default();
-        ec2::minute_55_advice(pool, &fleet.workers).into_iter().collect()
-    }
-}
-
-impl SpotFleet {
     async fn describe(&self) -> Result<Request, Failure> {
         let id = &self.id;
         let request = self.aws.ec2_client().describe_spot_fleet_requests().spot_fleet_request_ids(id);
@@ -144,6 +229,7 @@ impl SpotFleet {
             _ => return Err(missing()),
         };
         let incomplete = || Failure::uncertain(format!("{DESCRIBE} on {id} gave no target capacity"));
+        let tags = found.tags().iter().filter_map(|tag| Some((tag.key.clone()?, tag.value.clone()?))).collect();
         let settings = found.spot_fleet_request_config.ok_or_else(incomplete)?;
         let target = settings.target_capacity.ok_or_else(incomplete)?.unsigned_abs();
         if let Some(kind) = settings.r#type().filter(|&kind| *kind != FleetType::Maintain) {
@@ -156,7 +242,7 @@ impl SpotFleet {
                 "the Spot Fleet {id} counts its capacity in weighted units, and Headcount counts instances; remove the weights"
             )));
         }
-        Ok(Request { settings, target, settling, failing: found.activity_status == Some(ActivityStatus::Error) })
+        Ok(Request { settings, target, tags, settling, failing: found.activity_status == Some(ActivityStatus::Error) })
     }
 
     async fn settled(&self, deadline: Instant) -> Result<Request, Failure> {
@@ -166,7 +252,8 @@ impl SpotFleet {
                 return Ok(request);
             }
             if Instant::now() + SETTLE_POLL > deadline {
-                return Err(Failure::refused(format!("the Spot Fleet {} is still taking on a new target", self.id)));
+                let message = format!("the Spot Fleet {} is still taking on a new target", self.id);
+                return Err(Failure::new(FailureKind::NotYet, message));
             }
             tokio::time::sleep(SETTLE_POLL).await;
         }
@@ -177,8 +264,7 @@ impl SpotFleet {
         loop {
             let request = self.aws.ec2_client().describe_spot_fleet_instances().spot_fleet_request_id(&self.id);
             let page = call(LIST, &self.id, request.set_next_token(token).send()).await?;
-            let ids = page.active_instances().iter().filter_map(|instance| instance.instance_id());
-            workers.extend(ids.map(|id| Worker { id: id.into(), ..Worker::default() }));
+            workers.extend(page.active_instances().iter().filter_map(worker));
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {
                 return Ok(workers);
@@ -194,6 +280,12 @@ impl SpotFleet {
             records.into_iter().max_by_key(|record| record.timestamp).and_then(|record| record.event_information);
         Ok(newest.and_then(|event| event.event_description.or(event.event_sub_type)))
     }
+}
+
+fn worker(instance: &ActiveInstance) -> Option<Worker> {
+    let is_unhealthy = instance.instance_health() == Some(&InstanceHealthStatus::UnhealthyStatus);
+    let trouble = is_unhealthy.then(|| "it is failing an EC2 status check".to_owned());
+    Some(Worker { id: instance.instance_id()?.into(), trouble, ..Worker::default() })
 }
 
 fn overrides(settings: &Settings) -> impl Iterator<Item = &aws_sdk_ec2::types::LaunchTemplateOverrides> {

@@ -1,6 +1,7 @@
 //! An AWS account on an emulator: the SDK's clients, the resources that tests need, and a [`Proxy`] to put before it.
 
 mod estate;
+mod hook;
 mod proxy;
 
 use std::sync::LazyLock;
@@ -18,6 +19,7 @@ use headcount_aws::{Aws, dynamodb};
 use headcount_testbed::{Moto, PATIENCE};
 
 pub use estate::{query_result, steady_estate};
+pub use hook::HeldInstance;
 pub use proxy::{Call, Fault, Proxy};
 
 pub const REGION: &str = "us-east-1";

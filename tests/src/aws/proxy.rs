@@ -45,6 +45,8 @@ pub enum Fault {
     Fail,
     /// HTTP 400 with this code and message.
     Refuse(&'static str, String),
+    /// S3's answer for a bucket that is in this other region.
+    BucketIn(&'static str),
     /// It is passed on after this long.
     Delay(Duration),
     /// It is passed on to the emulator at this address.
@@ -228,6 +230,10 @@ async fn handle(
         Some(Fault::Deny) => return call.error(StatusCode::FORBIDDEN, "AccessDenied", "The caller is not authorized"),
         Some(Fault::Fail) => return failed(),
         Some(Fault::Refuse(code, message)) => return call.error(StatusCode::BAD_REQUEST, code, message),
+        Some(Fault::BucketIn(region)) => {
+            let body = "<Error><Code>PermanentRedirect</Code><Message>Use the specified endpoint.</Message></Error>";
+            return (StatusCode::MOVED_PERMANENTLY, [("x-amz-bucket-region", *region)], body).into_response();
+        }
         Some(Fault::Reply(body)) => return body.clone().into_response(),
         Some(Fault::ReplyAfter(time, body)) => {
             tokio::time::sleep(*time).await;

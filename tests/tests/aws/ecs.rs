@@ -39,6 +39,9 @@ pub struct Scheduler {
     tasks: BTreeMap<String, Option<i64>>,
     /// The tasks that it chose to stop itself.
     culled: usize,
+    /// Those of a deployment that is being replaced. New ones start beside them.
+    old: BTreeSet<String>,
+    unhealthy: BTreeSet<String>,
     now: i64,
 }
 
@@ -51,14 +54,18 @@ impl Scheduler {
     }
 
     fn reconcile(&mut self) {
-        while self.tasks.len() < self.desired {
+        self.old.retain(|id| self.tasks.contains_key(id));
+        while self.tasks.len() - self.old.len() < self.desired {
             self.started += 1;
             self.tasks.insert(format!("task{:03}", self.started), None);
         }
         let before = self.tasks.len();
-        let mut over = before - self.desired;
-        self.tasks
-            .retain(|_, protection| protection.is_some() || over.checked_sub(1).map(|left| over = left).is_none());
+        let mut over = before - self.old.len() - self.desired;
+        self.tasks.retain(|id, protection| {
+            let is_culled = protection.is_none() && !self.old.contains(id) && over > 0;
+            over -= usize::from(is_culled);
+            !is_culled
+        });
         self.culled += before - self.tasks.len();
     }
 
@@ -70,7 +77,16 @@ impl Scheduler {
         let reply = match call.action.as_str() {
             "ListTasks" => Some(json!({ "taskArns": Vec::from_iter(self.tasks.keys().map(|id| arn(id))) })),
             "DescribeTasks" => {
-                let task = |id: &&str| json!({ "taskArn": arn(id), "lastStatus": "RUNNING", "desiredStatus": "RUNNING", "createdAt": self.now, "startedBy": id });
+                let task = |id: &&str| {
+                    json!({
+                        "taskArn": arn(id),
+                        "lastStatus": "RUNNING",
+                        "desiredStatus": "RUNNING",
+                        "healthStatus": if self.unhealthy.contains(*id) { "UNHEALTHY" } else { "UNKNOWN" },
+                        "createdAt": self.now,
+                        "startedBy": if self.old.contains(*id) { "old" } else { "new" },
+                    })
+                };
                 Some(json!({ "tasks": Vec::from_iter(named.iter().map(task)) }))
             }
             "GetTaskProtection" => {
@@ -80,8 +96,16 @@ impl Scheduler {
             "UpdateTaskProtection" => {
                 assert!(named.len() <= 10);
                 let end = request["expiresInMinutes"].as_i64().map(|minutes| self.now + minutes * 60);
-                self.tasks.extend(named.iter().map(|&id| (id.to_owned(), end)));
-                Some(json!({}))
+                let mut failures = Vec::new();
+                for id in named {
+                    let others = self.tasks.iter().filter(|(other, end)| *other != id && end.is_some()).count();
+                    if end.is_some() && others >= self.desired {
+                        failures.push(json!({ "arn": arn(id), "reason": "DEPLOYMENT_BLOCKED" }));
+                    } else {
+                        self.tasks.insert(id.to_owned(), end);
+                    }
+                }
+                Some(json!({ "failures": failures }))
             }
             "StopTask" => {
                 self.tasks.remove(request["task"].as_str()?);
@@ -152,13 +176,41 @@ async fn leaving_lifts_the_protection() {
 }
 
 #[tokio::test]
-async fn the_tasks_of_an_old_deployment_are_outdated() {
-    let (rig, _) = with_tasks(2).await;
-    let deployments = json!([{ "id": "task001", "status": "ACTIVE" }, { "id": "task002", "status": "PRIMARY" }]);
-    let service = json!({ "services": [{ "status": "ACTIVE", "desiredCount": 2, "deployments": deployments }] });
-    rig.proxy.inject("DescribeServices", Fault::Reply(service.to_string()));
+async fn a_deployment_that_blocks_new_protection_gets_its_old_tasks_once_the_queue_is_quiet() {
+    let (rig, scheduler) = with_tasks(2).await;
+    let engine = rig.engine("min = 2");
+    rig.tick(&engine).await;
+    {
+        let mut scheduler = scheduler.lock().unwrap();
+        scheduler.old = scheduler.tasks.keys().cloned().collect();
+        scheduler.reconcile();
+    }
+    let with_deployments = |reply: String| {
+        let mut reply: Value = serde_json::from_str(&reply).unwrap();
+        reply["services"][0]["deployments"] =
+            json!([{ "id": "old", "status": "ACTIVE" }, { "id": "new", "status": "PRIMARY" }]);
+        reply.to_string()
+    };
+    rig.proxy.inject("DescribeServices", Fault::edit(with_deployments));
+
+    rig.pretend_counts(0, 1, 0);
+    let blocked = rig.ticks(&engine, 2).await;
+    assert!(!blocked.failed() && blocked.what().contains("DEPLOYMENT_BLOCKED"), "{blocked}");
+    assert_eq!(rig.proxy.count("StopTask"), 0);
+
+    rig.pretend_counts(0, 0, 0);
+    rig.ticks(&engine, 8).await;
+    let scheduler = scheduler.lock().unwrap();
+    assert_eq!(Vec::from_iter(scheduler.tasks.keys()), ["task003", "task004"]);
+    assert!(scheduler.tasks.values().all(Option::is_some));
+}
+
+#[tokio::test]
+async fn a_task_that_fails_its_health_check_is_in_trouble() {
+    let (rig, scheduler) = with_tasks(2).await;
+    scheduler.lock().unwrap().unhealthy.insert("task002".to_owned());
     let fleet = observe(&*rig.engine("").pools().next().unwrap().fleet).await;
-    assert_eq!(Vec::from_iter(fleet.workers.iter().map(|worker| worker.outdated)), [true, false]);
+    assert_eq!(Vec::from_iter(fleet.workers.iter().map(|worker| worker.trouble.is_some())), [false, true]);
 }
 
 #[tokio::test]

@@ -26,6 +26,7 @@ async fn each_kind_names_the_call_and_the_fix() {
         (Fault::Refuse("ExpiredToken", "Too old".to_owned()), Denied, "renew the AWS credentials"),
         (invalid("AutoScalingGroup name not found"), Missing, "check the name"),
         (invalid("New SetDesiredCapacity value 9 is above max value 5"), Refused, "above max value 5"),
+        (Fault::Refuse("ScalingActivityInProgress", "Busy".to_owned()), NotYet, "ScalingActivityInProgress"),
         (Fault::Fail, Uncertain, "InternalFailure"),
     ] {
         rig.proxy.inject("SetDesiredCapacity", fault);

@@ -117,3 +117,26 @@ async fn protection_goes_in_chunks_and_then_singly() {
     rig.proxy.inject("SetInstanceProtection", Fault::Throttle);
     assert_eq!(rig.asg().protect(&ids, true).await.unwrap_err().kind, FailureKind::Throttled);
 }
+
+#[tokio::test]
+async fn an_unhealthy_instance_is_in_trouble_and_the_healthy_one_stays_while_its_replacement_boots() {
+    let rig = Rig::with_group(3).await;
+    let engine = rig.engine("min = 2\nworkers = 'interruptible'");
+    rig.tick(&engine).await;
+    let ids = rig.instances().await;
+    rig.account.set_desired(&rig.name, 2).await.unwrap();
+    let replacing = |xml: String| {
+        let (before, after) = xml.rsplit_once(">InService<").unwrap();
+        let healthy = before.find(">Healthy<").unwrap() + 1;
+        let rest = before[healthy..].replacen(">Healthy<", ">Unhealthy<", 1);
+        format!("{}{rest}>Pending<{after}", &before[..healthy])
+    };
+    rig.proxy.inject("DescribeAutoScalingGroups", Fault::edit(replacing));
+    let troubled = Vec::from_iter(observe(&*rig.asg()).await.workers.iter().map(|worker| worker.trouble.is_some()));
+    assert_eq!(troubled, [false, true, false]);
+
+    let terminate = "TerminateInstanceInAutoScalingGroup";
+    rig.proxy.inject(terminate, result(terminate, ""));
+    rig.ticks(&engine, 3).await;
+    assert!(rig.proxy.calls_of(terminate).iter().all(|call| call.params()["InstanceId"] == ids[1]));
+}

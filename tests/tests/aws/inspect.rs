@@ -54,3 +54,22 @@ async fn whatever_else_steers_the_group() {
     assert_says(&policy.problem, &["on-cpu"]);
     assert_says(&action.problem, &["nightly"]);
 }
+
+#[tokio::test]
+async fn signs_that_workers_delete_a_message_before_they_run_it() {
+    let mut rig = Rig::with_group(0).await;
+    let put = async |metric, value| rig.put_metric("AWS/SQS", metric, ("QueueName", &rig.name), 600, value).await;
+    put("NumberOfMessagesDeleted", 40.0).await;
+    put("ApproximateNumberOfMessagesNotVisible", 0.0).await;
+    let unseen = only(advice(&rig, SOUND).await);
+    assert_says(unseen.problem, &["40 messages were deleted", "none was ever seen in flight", "loses that job"]);
+    assert_says(unseen.fix, &["task_acks_late"]);
+    put("ApproximateNumberOfMessagesNotVisible", 1.0).await;
+    assert_eq!(advice(&rig, SOUND).await, []);
+
+    let name = format!("{}-celery", rig.name);
+    rig.url = rig.account.create_queue(&name, &[("VisibilityTimeout", "1800")]).await.unwrap();
+    assert_says(only(advice(&rig, SOUND).await).problem, &["named after Celery", "visibility timeout"]);
+    assert_says(only(advice(&rig, &format!("{SOUND}workers = 'interruptible'")).await).problem, &["cut off"]);
+    assert_eq!(advice(&rig, &format!("{SOUND}workers = 'agent'")).await, []);
+}

@@ -6,12 +6,16 @@
 mod adoption;
 mod audit;
 mod batching;
+mod bulk_release;
 mod contract;
 mod ecs;
 mod failures;
 mod faults;
 mod group;
 mod inspect;
+mod leaving;
+mod owner;
+mod permissions;
 mod queue;
 mod release;
 mod rig;

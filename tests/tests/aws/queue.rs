@@ -47,6 +47,17 @@ async fn a_queue_in_another_region_is_asked_there() {
 }
 
 #[tokio::test]
+async fn an_address_with_credentials_is_neither_sent_nor_quoted() {
+    let rig = Rig::bare().await;
+    let address = "sqs://AKIAKEY:hunter2@";
+    let history = rig.aws.traffic(address, rig.now(), Duration::from_secs(60), 1).await;
+    for failure in [rig.aws.queue_facts(address).await.unwrap_err(), history.unwrap_err()] {
+        assert!(failure.message.contains("is no SQS queue") && !failure.message.contains("hunter2"), "{failure}");
+    }
+    assert!(rig.proxy.calls().is_empty());
+}
+
+#[tokio::test]
 async fn an_absent_count_is_no_zero() {
     let rig = Rig::bare().await;
     rig.proxy.inject("GetQueueAttributes", Fault::edit(|json| json.replace("NotVisible", "Other")));

@@ -102,6 +102,19 @@ async fn cpu_use_vetoes_a_release() {
 }
 
 #[tokio::test]
+async fn a_veto_that_lasts_is_billed_once_a_minute_at_any_interval() {
+    let rig = Rig::with_group(1).await;
+    let engine = rig.engine(WHEN_IDLE);
+    rig.put_metric("AWS/EC2", "CPUUtilization", ("InstanceId", &rig.instances().await[0]), 60, 80.0).await;
+    rig.ticks(&engine, 2).await;
+    for _ in 0..12 {
+        assert!(!engine.tick().await[0].failed());
+        rig.advance(10);
+    }
+    assert_eq!((rig.proxy.count("GetMetricData"), rig.desired().await), (2, 1));
+}
+
+#[tokio::test]
 async fn interruptible_workers_go_while_jobs_run_but_leave_enough_for_them() {
     let rig = Rig::with_group(4).await;
     rig.pretend_counts(0, 2, 0);

@@ -70,12 +70,15 @@ impl Rig {
         self.aws = Self::connect(&self.proxy, &self.now);
     }
 
-    pub fn config(&self, settings: &str) -> Config {
+    /// Its `workers` is "unknown", unless `settings` say otherwise.
+    pub fn toml(&self, settings: &str) -> String {
         let Self { fleet, url, .. } = self;
-        Config::parse(&format!(
-            "[pools.jobs]\nfleet = {fleet}\nqueues = [{{ kind = 'sqs', url = '{url}' }}]\n{settings}"
-        ))
-        .unwrap()
+        let workers = if settings.contains("workers =") { "" } else { "workers = 'unknown'" };
+        format!("[pools.jobs]\nfleet = {fleet}\nqueues = [{{ kind = 'sqs', url = '{url}' }}]\n{workers}\n{settings}")
+    }
+
+    pub fn config(&self, settings: &str) -> Config {
+        Config::parse(&self.toml(settings)).unwrap()
     }
 
     pub fn engine(&self, settings: &str) -> Engine {

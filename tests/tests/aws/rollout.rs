@@ -42,7 +42,28 @@ async fn an_instance_refresh_gets_its_instance_once_the_queue_is_quiet_even_at_m
 }
 
 #[tokio::test]
-async fn only_what_a_refresh_is_waiting_for_is_outdated() {
+async fn an_instance_that_a_refresh_skipped_for_its_protection_is_replaced_and_only_once() {
+    let rig = Rig::with_group(1).await;
+    let (engine, old) = (rig.engine(""), rig.instances().await);
+    rig.tick(&engine).await;
+    let start = observe(&*rig.asg()).await.workers[0].launched.unwrap() + Duration::from_secs(1);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let preferences = "<Preferences><ScaleInProtectedInstances>Ignore</ScaleInProtectedInstances></Preferences>";
+    pretend_refresh(&rig, start, &format!("<Status>Successful</Status>{preferences}"));
+    rig.pretend_counts(0, 1, 0);
+    rig.ticks(&engine, 2).await;
+    assert!(observe(&*rig.asg()).await.workers[0].outdated);
+    assert!(observe(&*rig.asg()).await.workers[0].outdated, "it is remembered between looks");
+    assert_eq!(rig.instances().await, old);
+
+    rig.pretend_counts(0, 0, 0);
+    rig.ticks(&engine, 8).await;
+    assert_ne!(rig.instances().await, old);
+    assert_eq!(rig.proxy.count("TerminateInstanceInAutoScalingGroup"), 1);
+}
+
+#[tokio::test]
+async fn only_what_a_refresh_is_waiting_for_or_has_skipped_is_outdated() {
     let rig = Rig::with_group(1).await;
     rig.tick(&rig.engine("")).await;
     let (fleet, later) = (rig.asg(), rig.now());
@@ -55,7 +76,20 @@ async fn only_what_a_refresh_is_waiting_for_is_outdated() {
     let rollback = format!(
         "<Status>RollbackInProgress</Status><RollbackDetails><RollbackStartTime>{later}</RollbackStartTime></RollbackDetails>"
     );
+    let ignore = "<ScaleInProtectedInstances>Ignore</ScaleInProtectedInstances>";
+    let ended =
+        |status: &str, more: &str| format!("<Status>{status}</Status><Preferences>{ignore}{more}</Preferences>");
+    let rolled_back = rollback.replace("<Status>RollbackInProgress</Status>", &ended("RollbackSuccessful", ""));
+    let skipped_matching = ended("Successful", "<SkipMatching>true</SkipMatching>");
     for (start, elements, outdated) in [
+        (later, ended("Successful", ""), true),
+        (earlier, ended("Successful", ""), false),
+        (later, ended("Cancelled", ""), false),
+        (later, ended("Successful", checkpoints), true),
+        (later, ended("Successful", "<CheckpointPercentages><member>20</member></CheckpointPercentages>"), false),
+        (later, skipped_matching.clone(), false),
+        (later, format!("{skipped_matching}<DesiredConfiguration>{template}</DesiredConfiguration>"), true),
+        (earlier, rolled_back, true),
         (later, running.to_owned(), true),
         (earlier, running.to_owned(), false),
         (later, "<Status>Successful</Status>".to_owned(), false),

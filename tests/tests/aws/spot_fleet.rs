@@ -32,7 +32,30 @@ pub async fn with_spot_fleet(size: i32) -> Rig {
         .unwrap()
         .spot_fleet_request_id;
     rig.fleet = format!("{{ kind = 'spot-fleet', id = '{}' }}", id.unwrap());
+    show_tags(&rig);
     rig
+}
+
+/// moto takes a fleet's new tags, but leaves them out of its description.
+fn show_tags(rig: &Rig) {
+    let mut tags = String::new();
+    rig.proxy.intercept(move |call| {
+        let params = call.params();
+        match call.action.as_str() {
+            "CreateTags" => {
+                let (key, value) = (&params["Tag.1.Key"], &params["Tag.1.Value"]);
+                tags = format!("<tagSet><item><key>{key}</key><value>{value}</value></item></tagSet>");
+            }
+            "DeleteTags" => tags.clear(),
+            DESCRIBE => {
+                let end = format!("</spotFleetRequestConfig>{tags}");
+                let others = move |xml: String| xml.replace("<tagSet/>", "").replace("<tagSet></tagSet>", "");
+                return Some(Fault::edit(move |xml| others(xml).replace("</spotFleetRequestConfig>", &end)));
+            }
+            _ => {}
+        }
+        None
+    });
 }
 
 fn modifying() -> Fault {
@@ -57,7 +80,7 @@ async fn it_grows_by_whole_zones_and_named_instances_go_at_minute_55() {
     rig.go_to_minute(&engine, 55).await;
     rig.ticks(&engine, 2).await;
     let shrunk = observe(fleet).await;
-    assert_eq!((shrunk.desired, shrunk.workers.len(), rig.proxy.count("TerminateInstances")), (1, 1, 3));
+    assert_eq!((shrunk.desired, shrunk.workers.len(), rig.proxy.count("TerminateInstances")), (1, 1, 1));
     let policies = rig.proxy.calls_of("ModifySpotFleetRequest");
     assert!(policies.iter().all(|call| call.params()["ExcessCapacityTerminationPolicy"] == "noTermination"));
 }
@@ -110,4 +133,40 @@ async fn a_fleet_that_cannot_be_steered_is_refused() {
         assert_says(rig.tick(&rig.engine("min = 4")).await.why(), &[words]);
     }
     assert_eq!(rig.writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_target_past_the_accounts_limit_gets_the_largest_below_it_though_each_change_takes_a_moment() {
+    let rig = with_spot_fleet(0).await;
+    let mut is_modifying = false;
+    rig.proxy.intercept(move |call| {
+        let Some(target) = call.params().remove("TargetCapacity") else {
+            is_modifying = false;
+            return None;
+        };
+        if is_modifying {
+            return Some(Fault::Refuse("FleetNotInModifiableState", "The fleet is being modified".to_owned()));
+        }
+        is_modifying = target.parse::<u32>().unwrap() <= 5;
+        (!is_modifying).then(|| Fault::Refuse("MaxSpotFleetRequestCountExceeded", "Too much capacity".to_owned()))
+    });
+    let engine = rig.engine("min = 12");
+    assert_says(rig.tick(&engine).await.what(), &["got 5", "Too much capacity"]);
+    assert_eq!(observe(&*engine.pools().next().unwrap().fleet).await.desired, 5);
+}
+
+#[tokio::test]
+async fn an_instance_that_fails_its_status_checks_is_in_trouble() {
+    let rig = with_spot_fleet(2).await;
+    let health = regex::Regex::new("<instanceHealth>[a-z]*</instanceHealth>").unwrap();
+    let first_fails = move |xml: String| {
+        health.replace_all(&xml, "").replacen(
+            "<instanceId>",
+            "<instanceHealth>unhealthy</instanceHealth><instanceId>",
+            1,
+        )
+    };
+    rig.proxy.inject("DescribeSpotFleetInstances", Fault::edit(first_fails));
+    let fleet = observe(&*rig.engine("").pools().next().unwrap().fleet).await;
+    assert_eq!(Vec::from_iter(fleet.workers.iter().map(|worker| worker.trouble.is_some())), [true, false]);
 }

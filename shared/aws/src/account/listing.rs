@@ -1,5 +1,6 @@
 //! The account's queues and Auto Scaling groups.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws_sdk_sqs::types::QueueAttributeName::{QueueArn, VisibilityTimeout};
@@ -24,6 +25,7 @@ pub struct GroupFacts {
     pub min: u32,
     pub max: u32,
     pub desired: u32,
+    pub tags: BTreeMap<String, String>,
 }
 
 impl Aws {
@@ -66,7 +68,9 @@ impl Aws {
         let pages = request.include_instances(false).max_records(100).into_paginator().items().send();
         let groups = call("autoscaling:DescribeAutoScalingGroups", "the account", pages.try_collect()).await?;
         let facts = groups.into_iter().filter_map(|group| {
+            let tags = group.tags().iter().filter_map(|tag| Some((tag.key.clone()?, tag.value.clone()?))).collect();
             Some(GroupFacts {
+                tags,
                 name: group.auto_scaling_group_name?,
                 arn: group.auto_scaling_group_arn?,
                 min: group.min_size?.unsigned_abs(),

@@ -1,6 +1,7 @@
 //! What only the command line asks of an account. None of it changes anything.
 
 mod listing;
+mod needs;
 mod permissions;
 mod stack;
 mod traffic;

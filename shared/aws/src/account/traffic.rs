@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_sdk_cloudwatch::types::{Metric, MetricDataQuery, MetricStat, StatusCode};
 use headcount_core::Failure;
-use headcount_core::config::sqs_queue_name;
+use headcount_core::config::{sqs_problem, sqs_queue_name};
 use jiff::Timestamp;
 
 use crate::cloudwatch::dimension;
@@ -42,6 +42,10 @@ impl Aws {
         period: Duration,
         periods: u32,
     ) -> Result<Vec<Traffic>, Failure> {
+        // CloudWatch would answer for any name, with no traffic.
+        if let Some(problem) = sqs_problem("the address", queue) {
+            return Err(Failure::refused(problem));
+        }
         let name = sqs_queue_name(queue);
         let query = |(id, metric, statistic, _): Series| {
             let metric =

@@ -7,6 +7,7 @@ mod batch;
 mod inspect;
 mod reading;
 mod rollout;
+mod terminate;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -20,18 +21,21 @@ use headcount_core::{Control, Failure, FailureKind, FleetReading, WorkerId};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use crate::clients::lock;
+use crate::cpu::{Cpu, GET_CPU};
+pub use crate::owner_tag::OWNER_TAG;
+use crate::refusal::not_yet_if;
 use crate::{Aws, call, ec2};
 pub(crate) use batch::Groups;
 use watch::Watch;
 
-/// Names who steers the group.
-pub const OWNER_TAG: &str = "headcount:owner";
 /// Stands while the drain hook does, as a group's description has its tags but not its hooks.
 pub const HOOK_TAG: &str = "headcount:drain-hook";
 pub const DRAIN_HOOK: &str = "headcount-drain";
 const HOOK_HEARTBEAT_S: i32 = 1800;
 const REBALANCING: &str = "AZRebalance";
 const IDS_PER_PROTECTION: usize = 50;
+/// The error codes of a group that is in the middle of another change.
+const BUSY: &[&str] = &["ScalingActivityInProgress", "ResourceInUse"];
 
 const DESCRIBE_GROUPS: &str = "autoscaling:DescribeAutoScalingGroups";
 const DESCRIBE_ACTIVITIES: &str = "autoscaling:DescribeScalingActivities";
@@ -54,7 +58,7 @@ const COMPLETE_HOOK: &str = "autoscaling:CompleteLifecycleAction";
 
 /// The IAM actions that reading a group calls. IAM cannot limit them to one group.
 pub const READ_ACTIONS: &[&str] = &[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES, DESCRIBE_REFRESHES, ec2::DESCRIBE_INSTANCES];
-/// The IAM actions that only `headcount check` calls.
+/// The IAM actions that only `headcount check` and a stack's deploy call.
 pub const INSPECT_ACTIONS: &[&str] = &[DESCRIBE_POLICIES, DESCRIBE_SCHEDULE];
 
 /// The IAM actions that steering this pool's group, and leaving it, call.
@@ -62,7 +66,7 @@ pub fn actions(pool: &Pool) -> Vec<&'static str> {
     let by_mode: &[&str] = match pool.workers {
         WorkerMode::SelfProtecting => &[],
         WorkerMode::Interruptible => &[TERMINATE, PROTECT, UPDATE_GROUP],
-        WorkerMode::Unknown => &[TERMINATE, PROTECT, UPDATE_GROUP, ec2::GET_CPU],
+        WorkerMode::Unknown => &[TERMINATE, PROTECT, UPDATE_GROUP, GET_CPU],
         WorkerMode::Agent => {
             &[TERMINATE, PROTECT, UPDATE_GROUP, DESCRIBE_HOOKS, PUT_HOOK, DELETE_HOOK, EXTEND_HOOK, COMPLETE_HOOK]
         }
@@ -72,7 +76,7 @@ pub fn actions(pool: &Pool) -> Vec<&'static str> {
 
 impl Aws {
     pub fn asg(&self, fleet: &AsgFleet) -> Arc<dyn Fleet> {
-        Arc::new(Asg { aws: self.clone(), group: self.groups().join(fleet.name.trim()) })
+        Arc::new(Asg { aws: self.clone(), group: self.groups().join(fleet.name.trim()), cpu: Cpu::default() })
     }
 }
 
@@ -91,6 +95,7 @@ impl std::fmt::Display for Group {
 struct Asg {
     aws: Aws,
     group: Arc<Group>,
+    cpu: Cpu,
 }
 
 #[async_trait]
@@ -102,12 +107,19 @@ impl Fleet for Asg {
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         let request = self.client().set_desired_capacity().auto_scaling_group_name(&self.group.name);
         let request = request.desired_capacity(to.try_into().map_err(Failure::refused)?).honor_cooldown(false);
-        call(SET_CAPACITY, &self.group, request.send()).await.map(drop)
+        call(SET_CAPACITY, &self.group, request.send()).await.map(drop).map_err(|failure| not_yet_if(BUSY, failure))
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
-        let request = self.aws.autoscaling_client_once().terminate_instance_in_auto_scaling_group().instance_id(worker);
-        call(TERMINATE, worker, request.should_decrement_desired_capacity(shrink).send()).await.map(drop)
+        terminate::one(self, worker, shrink).await
+    }
+
+    fn release_batch_size(&self, workers: usize) -> usize {
+        terminate::batch_size(self, workers)
+    }
+
+    async fn release_batch(&self, workers: &[WorkerId], shrink: bool) -> Result<(), Failure> {
+        terminate::batch(self, workers, shrink).await
     }
 
     async fn protect(&self, workers: &[WorkerId], on: bool) -> Result<(), Failure> {
@@ -127,15 +139,13 @@ impl Fleet for Asg {
         }
         // One that is still starting has not gone, and would come into service with its protection.
         let fleet = self.observe(FleetExtras::default()).await?;
-        fleet.workers.iter().find(|worker| worker.is_live() && left_out.contains(&&worker.id)).map_or(
-            Ok(()),
-            |worker| {
-                Err(Failure::refused(format!(
-                    "{} keeps its protection until it is in service; try again then",
-                    worker.id
-                )))
-            },
-        )
+        match fleet.workers.iter().find(|worker| worker.is_live() && left_out.contains(&&worker.id)) {
+            Some(worker) => Err(Failure::new(
+                FailureKind::NotYet,
+                format!("{} keeps its protection until it is in service; try again then", worker.id),
+            )),
+            None => Ok(()),
+        }
     }
 
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
@@ -190,7 +200,7 @@ impl Fleet for Asg {
     }
 
     async fn cpu(&self, workers: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
-        ec2::cpu(&self.aws, workers).await
+        self.cpu.of(&self.aws, workers).await
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {

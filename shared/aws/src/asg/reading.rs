@@ -107,6 +107,7 @@ impl Snapshot {
         }
         let controls = self.fleet.controls.get_or_insert_default();
         controls.drain_hook &= !watch.hook_lost;
+        let refresh = refresh.or(watch.skipping_refresh.as_ref());
         for (worker, template) in self.fleet.workers.iter_mut().zip(&self.templates) {
             match worker.state {
                 WorkerState::Leaving if !controls.drain_hook => worker.state = WorkerState::Out,
@@ -134,7 +135,10 @@ fn worker(instance: &Instance) -> Option<Worker> {
         _ => WorkerState::Out,
     };
     let protected = Some(instance.protected_from_scale_in.unwrap_or(false));
-    Some(Worker { id: instance.instance_id()?.into(), state, protected, ..Worker::default() })
+    let is_unhealthy = instance.health_status().is_some_and(|status| status.eq_ignore_ascii_case("Unhealthy"));
+    let mut worker = Worker { id: instance.instance_id()?.into(), state, protected, ..Worker::default() };
+    worker.trouble = (is_unhealthy && worker.is_live()).then(|| "its group has marked it unhealthy".to_owned());
+    Some(worker)
 }
 
 pub(super) fn is_suspended(description: &AutoScalingGroup, process: &str) -> bool {

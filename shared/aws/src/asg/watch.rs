@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::reading::Snapshot;
 use super::rollout::Refresh;
-use super::{DESCRIBE_ACTIVITIES, DESCRIBE_HOOKS, DESCRIBE_REFRESHES, DRAIN_HOOK, Group};
+use super::{DESCRIBE_ACTIVITIES, DESCRIBE_HOOKS, DESCRIBE_REFRESHES, DRAIN_HOOK, Group, terminate};
 use crate::call::optional;
 use crate::clients::lock;
 use crate::time::{apart, from_sdk};
@@ -43,6 +43,9 @@ pub(super) struct Watch {
     /// The hook's tag is there, and the hook is not.
     pub hook_lost: bool,
     pub launch_failure: Option<String>,
+    /// The newest instance refresh, if it has ended and passed protected instances by.
+    pub skipping_refresh: Option<Refresh>,
+    pub all_protected: bool,
     hooked: bool,
     /// No protection could hold up a refresh.
     unprotected: bool,
@@ -64,6 +67,7 @@ impl Watch {
     pub fn note(&mut self, snapshot: &Snapshot) -> &ec2::Known {
         self.hooked = snapshot.fleet.controls.as_ref().is_some_and(|controls| controls.drain_hook);
         self.unprotected = !snapshot.fleet.workers.iter().any(|worker| worker.protected == Some(true));
+        self.all_protected = terminate::is_all_protected(&snapshot.fleet);
         self.drifted = snapshot.has_drifted();
         if !snapshot.is_short() {
             (self.launch_failure, self.activities_look) = (None, None);
@@ -128,8 +132,11 @@ async fn look_for_refresh(aws: &Aws, group: &Group, deadline: Instant) -> Option
     // The newest comes first, and only it can be active.
     let request = aws.autoscaling_client_once().describe_instance_refreshes().auto_scaling_group_name(&group.name);
     let reply = optional(deadline, call(DESCRIBE_REFRESHES, group, request.max_records(1).send())).await.ok()?;
-    let refresh = reply.instance_refreshes().iter().find_map(Refresh::if_active);
-    lock(&group.watch).refreshing = refresh.is_some();
+    let newest = reply.instance_refreshes().first();
+    let refresh = newest.and_then(Refresh::if_active);
+    let mut watch = lock(&group.watch);
+    watch.refreshing = refresh.is_some();
+    watch.skipping_refresh = newest.and_then(Refresh::if_it_skipped);
     Some((group.name.clone(), refresh?))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use aws_sdk_cloudwatch::types::Statistic;
 use futures::future::try_join;
-use headcount_core::time::{MINUTE, since};
+use headcount_core::time::{HOUR, MINUTE, since};
 use headcount_core::{Failure, MinuteRates, OldestAge, QueueReading};
 use headcount_engine::QueueExtras;
 use jiff::Timestamp;
@@ -54,6 +54,15 @@ impl Metrics {
     }
 }
 
+/// How many messages were deleted in the last day, if in all that time none was seen in flight.
+pub(super) async fn deleted_unseen(queue: &Located) -> Option<f64> {
+    let deleted = series_by(queue, "NumberOfMessagesDeleted", Statistic::Sum, 24 * HOUR, HOUR);
+    let in_flight = series_by(queue, "ApproximateNumberOfMessagesNotVisible", Statistic::Maximum, 24 * HOUR, HOUR);
+    let (deleted, in_flight) = try_join(deleted, in_flight).await.ok()?;
+    let never_in_flight = !in_flight.is_empty() && in_flight.values().all(|&most| most == 0.0);
+    never_in_flight.then(|| deleted.values().sum())
+}
+
 async fn rates(queue: &Located, now: Timestamp) -> Result<Vec<MinuteRates>, Failure> {
     let sums = |metric| series(queue, metric, Statistic::Sum, RATES_WINDOW);
     let (sent, deleted) = try_join(sums("NumberOfMessagesSent"), sums("NumberOfMessagesDeleted")).await?;
@@ -69,13 +78,23 @@ async fn series(
     statistic: Statistic,
     window: Duration,
 ) -> Result<BTreeMap<Timestamp, f64>, Failure> {
+    series_by(queue, metric, statistic, window, MINUTE).await
+}
+
+async fn series_by(
+    queue: &Located,
+    metric: &str,
+    statistic: Statistic,
+    window: Duration,
+    period: Duration,
+) -> Result<BTreeMap<Timestamp, f64>, Failure> {
     let now = queue.aws.now();
     let start = now - window - Duration::from_secs(now.as_second().rem_euclid(60).unsigned_abs());
     let request = (queue.aws.cloudwatch_client().get_metric_statistics().namespace("AWS/SQS").metric_name(metric))
         .dimensions(dimension("QueueName", queue.name()))
         .start_time(to_sdk(start))
         .end_time(to_sdk(now + MINUTE))
-        .period(60)
+        .period(period.as_secs() as i32)
         .statistics(statistic);
     let points = call(GET_METRIC, queue, request.send()).await?.datapoints.unwrap_or_default();
     Ok(points.iter().filter_map(|point| Some((from_sdk(point.timestamp())?, point.maximum.or(point.sum)?))).collect())

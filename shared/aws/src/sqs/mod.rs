@@ -2,6 +2,7 @@
 
 mod address;
 pub mod audit;
+mod early_ack;
 #[cfg(feature = "cloudwatch")]
 mod metrics;
 
@@ -96,9 +97,10 @@ impl Queue for Sqs {
             ));
         }
         let visibility = attributes.get(&Attribute::VisibilityTimeout).and_then(|text| text.parse().ok());
+        let visibility = visibility.map(Duration::from_secs);
+        advice.extend(early_ack::advice(&self.queue, pool, visibility).await);
         // The agent renews visibility while a job runs.
-        if let (Rule::WaitTarget(rule), Some(visibility), false) =
-            (&pool.rule, visibility.map(Duration::from_secs), pool.has_agents())
+        if let (Rule::WaitTarget(rule), Some(visibility), false) = (&pool.rule, visibility, pool.has_agents())
             && let Some(job_time) = rule.job_time.filter(|job_time| job_time.0 >= visibility)
         {
             advice.push(Advice::warning(
