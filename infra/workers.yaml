@@ -50,7 +50,7 @@ Parameters:
     Default: ""
     Description: >-
       Bash commands, run as root before the agent starts. They should install /usr/local/bin/headcount-job, which is
-      given each message on standard input. With none, and none in the image, a job sleeps for ten seconds.
+      given each message on standard input. Without that program the agent is not started, and no message is taken.
   Slots:
     Type: Number
     Default: 1
@@ -95,6 +95,8 @@ Parameters:
 
 Conditions:
   HasSubnets: !Not [!Equals [!Join ["", !Ref Subnets], ""]]
+  InUsEast1DefaultVpc: !And [!Not [!Condition HasSubnets], !Equals [!Ref AWS::Region, us-east-1]]
+  InOtherDefaultVpc: !And [!Not [!Condition HasSubnets], !Not [!Equals [!Ref AWS::Region, us-east-1]]]
   HasSecurityGroups: !Not [!Equals [!Join ["", !Ref SecurityGroups], ""]]
   HasPoolName: !Not [!Equals [!Ref PoolName, ""]]
   HasSshKey: !Not [!Equals [!Ref SshKey, ""]]
@@ -240,8 +242,9 @@ Resources:
             bash -e /etc/headcount/setup
 
             job=/usr/local/bin/headcount-job
-            if ! grep -q '[^[:space:]]' /etc/headcount/setup; then
-              [ -e $job ] || printf '#!/bin/sh\nexec sleep 10\n' > $job
+            if [ ! -s $job ]; then
+              echo "headcount-agent is not started, as there is no $job; install it through UserData" >&2
+              exit 1
             fi
             chmod 755 $job
             systemctl daemon-reload
@@ -257,7 +260,12 @@ Resources:
         LaunchTemplateId: !Ref LaunchTemplate
         Version: !GetAtt LaunchTemplate.LatestVersionNumber
       VPCZoneIdentifier: !If [HasSubnets, !Ref Subnets, !Ref AWS::NoValue]
-      AvailabilityZones: !If [HasSubnets, !Ref AWS::NoValue, !GetAZs ""]
+      AvailabilityZones: !If [InOtherDefaultVpc, !GetAZs "", !Ref AWS::NoValue]
+      # The zone use1-az3, which is us-east-1e in most accounts, has no t3 and few other recent types.
+      AvailabilityZoneIds: !If
+        - InUsEast1DefaultVpc
+        - [use1-az1, use1-az2, use1-az4, use1-az5, use1-az6]
+        - !Ref AWS::NoValue
       Tags:
         - {Key: Name, Value: !Ref Nickname, PropagateAtLaunch: true}
         - {Key: Deployment, Value: !Ref DeploymentTag, PropagateAtLaunch: true}

@@ -44,6 +44,48 @@ fn allowed(values: &BTreeMap<&str, &str>) -> BTreeSet<[String; 3]> {
     grants.collect()
 }
 
+fn parameters(user_data: &str) -> BTreeMap<&'static str, &str> {
+    BTreeMap::from([
+        ("AWS::Partition", "aws"),
+        ("AWS::Region", REGION),
+        ("AWS::AccountId", "ACCOUNT"),
+        ("AgentUrl", "s3://bucket/agent"),
+        ("HeadcountStack", "headcount"),
+        ("PoolName", ""),
+        ("Queue", "jobs"),
+        ("Slots", "1"),
+        ("UserData", user_data),
+    ])
+}
+
+fn reroot(rig: &Rig, text: &str) -> String {
+    let root = rig.home.path().display();
+    text.replace("/etc/", &format!("{root}/etc/")).replace("/usr/local/bin", &format!("{root}/bin"))
+}
+
+/// Runs the user data, with `systemctl` writing its arguments to the log.
+fn boot(rig: &Rig, values: &BTreeMap<&str, &str>) -> Result<()> {
+    let template = resources();
+    let user_data = template["LaunchTemplate"]["Properties"]["LaunchTemplateData"]["UserData"]["Fn::Base64"].as_str();
+    let machine = r#"id() { :; }; systemctl() { echo "$*" >> log; }; aws() { cp "$AGENT" "$4"; }; mkdir -p bin etc/systemd/system"#;
+    let script =
+        rig.home.write("boot", format!("{machine}\n{}", reroot(rig, &substitute(user_data.unwrap(), values))))?;
+    let mut boot = Command::new("bash");
+    boot.safe_env(NOWHERE).env("AGENT", binary("headcount-agent")?).current_dir(rig.home.path()).arg(script);
+    boot.read().map(drop)
+}
+
+#[test]
+fn with_no_job_installed_no_agent_is_started() -> Result<()> {
+    for user_data in ["", "echo forgot the job"] {
+        let rig = Rig::new()?;
+        let error = boot(&rig, &parameters(user_data)).unwrap_err().to_string();
+        assert!(error.contains("install it through UserData"), "{error}");
+        assert!(!rig.path("log").exists() && !rig.path("bin/headcount-job").exists());
+    }
+    Ok(())
+}
+
 #[test]
 fn it_sets_no_desired_capacity_and_fixes_no_name() {
     let text = serde_norway::to_string(&resources()).unwrap();
@@ -58,35 +100,18 @@ async fn its_user_data_sets_up_an_agent_that_makes_just_the_calls_that_its_polic
     let queue = rig.queue(&[("VisibilityTimeout", "1")]).await?;
     rig.account.create_table(&format!("{stack}-state")).await?;
     rig.account.send(&queue, ["job"]).await?;
-    let values = BTreeMap::from([
-        ("AWS::Partition", "aws"),
-        ("AWS::Region", REGION),
-        ("AWS::AccountId", "ACCOUNT"),
-        ("ec2:SourceInstanceARN", &arn),
-        ("AgentUrl", "s3://bucket/agent"),
-        ("HeadcountStack", &stack),
-        ("PoolName", ""),
-        ("Queue", &queue),
-        ("Slots", "1"),
-        ("UserData", "printf '#!/bin/sh\\n[ $HEADCOUNT_RECEIVE_COUNT = 2 ]' > /usr/local/bin/headcount-job"),
-    ]);
-    let root = rig.home.path().display();
-    let reroot =
-        |text: &str| text.replace("/etc/", &format!("{root}/etc/")).replace("/usr/local/bin", &format!("{root}/bin"));
-    let template = resources();
-    let user_data = template["LaunchTemplate"]["Properties"]["LaunchTemplateData"]["UserData"]["Fn::Base64"].as_str();
-    let machine = r#"id() { :; }; systemctl() { echo "$*" >> log; }; aws() { cp "$AGENT" "$4"; }; mkdir -p bin etc/systemd/system"#;
-    let script = rig.home.write("boot", format!("{machine}\n{}", reroot(&substitute(user_data.unwrap(), &values))))?;
-    let mut boot = Command::new("bash");
-    boot.safe_env(NOWHERE).env("AGENT", binary("headcount-agent")?).current_dir(rig.home.path()).arg(script).read()?;
-    assert_eq!(rig.read("etc/systemd/system/headcount-agent.service"), reroot(SERVICE));
+    let job = "printf '#!/bin/sh\\n[ $HEADCOUNT_RECEIVE_COUNT = 2 ]' > /usr/local/bin/headcount-job";
+    let mut values = parameters(job);
+    values.extend([("ec2:SourceInstanceARN", &*arn), ("HeadcountStack", &stack), ("Queue", &queue)]);
+    boot(&rig, &values)?;
+    assert_eq!(rig.read("etc/systemd/system/headcount-agent.service"), reroot(&rig, SERVICE));
     assert_eq!(rig.log().last().unwrap(), "enable --now --no-block headcount-agent");
     assert_eq!(rig.path("bin/headcount-agent").metadata()?.permissions().mode() & 0o777, 0o755);
 
     let settings = rig.read("etc/headcount/agent.env");
     let settings: BTreeMap<&str, &str> = settings.lines().filter_map(|line| line.split_once('=')).collect();
     let start =
-        substitute(&reroot(SERVICE.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap()), &settings);
+        substitute(&reroot(&rig, SERVICE.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap()), &settings);
     let mut command = rig.agent()?;
     command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url()).envs(&settings).args(start.split(' ').skip(1));
     Process::spawn(&mut command)?.wait_for_output("job done")?;
