@@ -6,10 +6,10 @@ Metadata:
   AWS::CloudFormation::Interface:
     ParameterGroups:
       - Label: {default: What to scale}
-        Parameters: [Queue, Group, TargetWait, Workers, Min, Max, Slots]
+        Parameters: [Queue, Group, Workers, TargetWait, Min, Max, Slots]
       - Label: {default: The rule}
-        Parameters: [Rule, ItemsPerInstance, MaxAge, Algorithm, ResizeBy, CalmTime, Sample, Regexp, Steps, Cooldown,
-                     Ratios, Length, JobTime, SpareCap]
+        Parameters: [Rule, ItemsPerInstance, MaxWait, CountRunning, MaxAge, Algorithm, ResizeBy, CalmTime, Sample,
+                     Regexp, Steps, Cooldown, Ratios, Length, JobTime, SpareCap]
       - Label: {default: Launching and releasing}
         Parameters: [Release, IdleTime, BootTime, BootDeadline, RoundToZones, UnreadableFloor, Schedule]
       - Label: {default: Watching}
@@ -19,13 +19,16 @@ Metadata:
       - Label: {default: The functions}
         Parameters: [DryRun, Interval, Architecture, MemorySize, Subnets, SecurityGroups]
 
-# An empty value means the default that its description gives.
+# An empty value means the default that its description gives. No example has a space, where SAM would cut it.
 Parameters:
   Queue:
     Type: String
     Default: ""
-    Description: Required, unless ConfigFile is set. The SQS queue's URL, ARN or name. Separate several with commas.
+    Description: >-
+      Required, unless ConfigFile is set. The SQS queue's URL, ARN or name. Separate several with commas and no spaces.
     MaxLength: 2000
+    AllowedPattern: '^[^@]*$'
+    ConstraintDescription: must be at most 2000 characters of SQS URLs, ARNs or names, with no credentials
   Group:
     Type: String
     Default: ""
@@ -37,14 +40,15 @@ Parameters:
     Default: ""
     Description: Start 95% of jobs within this time, as in 2m, with the fewest idle workers. It selects the wait-target rule.
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   Workers:
     Type: String
-    Default: unknown
+    Default: ""
     Description: >-
-      How the scaler knows that a worker has no job. agent, if it runs headcount-agent; unknown, to release only while
-      the queue is quiet; self-protecting, if it sets its own scale-in protection; interruptible, if jobs may be cut off.
-    AllowedValues: [unknown, agent, self-protecting, interruptible]
+      Required, unless ConfigFile is set. How the scaler knows that a worker has no job. agent, if it runs under
+      headcount-agent; unknown, if it leaves a job in the queue until it is done, which stock Celery does not;
+      interruptible, if a job may be cut off; self-protecting, if it sets its own scale-in protection.
+    AllowedValues: ["", agent, unknown, interruptible, self-protecting]
   Min:
     Type: Number
     Default: 1
@@ -75,12 +79,24 @@ Parameters:
     Description: For queue-size. The waiting jobs for each worker (default 10).
     AllowedPattern: '^[0-9]{0,10}$'
     ConstraintDescription: must be a whole number
+  MaxWait:
+    Type: String
+    Default: ""
+    Description: >-
+      For queue-size. Jobs that have waited this long with no slot free get workers of their own (default 5m, or off).
+    AllowedPattern: '^(off|\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
+    ConstraintDescription: must be off, or a duration with its unit, as in 90s, 2m or 1h30m
+  CountRunning:
+    Type: String
+    Default: "false"
+    Description: For queue-size. Divide the waiting plus the running jobs, as KEDA does.
+    AllowedValues: ["true", "false"]
   MaxAge:
     Type: String
     Default: ""
     Description: For item-age, which requires it. Add workers when jobs have waited this long, as in 30s.
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   Algorithm:
     Type: String
     Default: ""
@@ -97,7 +113,7 @@ Parameters:
     Default: ""
     Description: For item-age. How long the size holds after a change (default 5m).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   Sample:
     Type: String
     Default: "false"
@@ -108,7 +124,9 @@ Parameters:
   Regexp:
     Type: String
     Default: ""
-    Description: For item-age. Its first group captures the job's timestamp in a sampled message. It implies Sample.
+    Description: >-
+      For item-age. Its first group captures the job's timestamp in a sampled message. Write a space as \s. It implies
+      Sample.
     MaxLength: 1000
   Steps:
     Type: String
@@ -121,7 +139,7 @@ Parameters:
     Default: ""
     Description: For steps. The time between two steps (default 1m).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   Ratios:
     Type: String
     Default: ""
@@ -139,7 +157,7 @@ Parameters:
     Default: ""
     Description: For wait-target. A first guess of the mean job time, until it has been measured.
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   SpareCap:
     Type: String
     Default: ""
@@ -161,19 +179,19 @@ Parameters:
     Default: ""
     Description: How long a surplus must last under when-idle (default 5m).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   BootTime:
     Type: String
     Default: ""
     Description: A first guess of the time from a launch to the first job (default 90s).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   BootDeadline:
     Type: String
     Default: ""
     Description: A worker that is not up this long after its launch stops counting, and is replaced (default 15m).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   RoundToZones:
     Type: String
     Default: "false"
@@ -189,8 +207,8 @@ Parameters:
     Type: String
     Default: ""
     Description: >-
-      Another min and max for some hours of the week, in TOML, as in { time_zone = "Europe/London", periods = [{ days =
-      ["mon-fri"], start = "9:00", end = "17:00", min = 5 }] }
+      Another min and max for some hours of the week, in TOML, as in
+      {time_zone='Europe/London',periods=[{days=['mon-fri'],start='9:00',end='17:00',min=5}]}
     MaxLength: 2000
 
   PoolName:
@@ -210,12 +228,14 @@ Parameters:
     Default: ""
     Description: Alarm when jobs have waited this long (default twice TargetWait or MaxAge, otherwise 15m).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   AuditQueue:
     Type: String
     Default: ""
     Description: The URL, ARN or name of an SQS queue that is sent one JSON entry for every action (default none).
     MaxLength: 250
+    AllowedPattern: '^[^@]*$'
+    ConstraintDescription: must be an SQS queue's URL, ARN or name, with no credentials
   HourlyPrice:
     Type: String
     Default: ""
@@ -274,7 +294,7 @@ Parameters:
     Default: ""
     Description: How often the scaler looks, at most 1m (default 1m, or 10s under wait-target).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
-    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h 30m
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   Architecture:
     Type: String
     Default: x86_64
@@ -318,11 +338,25 @@ Conditions:
   ReadsSecrets: !Equals [!Ref AllowSecrets, "true"]
   HasEcs: !Equals [!Ref AllowEcs, "true"]
   HasSpotFleets: !Equals [!Ref AllowSpotFleet, "true"]
+  HasTasksByTag: !And [!Condition HasEcs, !Condition ManyPools]
+  HasTasksByPrefix: !And [!Condition HasEcs, !Condition HasPrefix]
   HasTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
   HasDashboard: !Equals [!Ref Dashboard, "true"]
   HasSubnets: !And [!Not [!Equals [!Ref Subnets, ""]], !Not [!Equals [!Ref SecurityGroups, ""]]]
+  InGovCloud: !Equals [!Ref AWS::Partition, aws-us-gov]
+  InChina: !Equals [!Ref AWS::Partition, aws-cn]
 
+# These refuse a deploy before anything is made.
 Rules:
+  WorkersIsNeverGuessed:
+    RuleCondition: !Equals [!Ref ConfigFile, ""]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref Workers, ""]]
+        AssertDescription: >-
+          Workers is not set, and a guess could end a running job; give Workers=agent if they run under headcount-agent;
+          or Workers=unknown if they leave a job in its queue until it is done, which stock Celery does not; or
+          Workers=interruptible if a job may be cut off; or Workers=self-protecting if each sets its own scale-in
+          protection while it has a job
   SubnetsNeedSecurityGroups:
     RuleCondition: !Not [!Equals [!Ref Subnets, ""]]
     Assertions:
@@ -407,13 +441,15 @@ Resources:
       Timeout: 300
       LoggingConfig: {LogGroup: !Ref ScalerLogs}
 
-  # ---- Deploying: check the settings, grant what they need, adopt the fleets, and only then start the schedule
+  # ---- Deploying: check the settings, grant what they need, start the schedule, and adopt the fleets
 
   Settings:
     Type: Custom::HeadcountSettings
     Properties:
       ServiceToken: !GetAtt SetupFunction.Arn
-      ServiceTimeout: 600
+      # A change of these has the function called. If it can no longer start or answer, the update rolls back.
+      Functions: !Sub ${Architecture} ${Subnets} ${SecurityGroups}
+      ServiceTimeout: 90
       Parameters:
         Queue: !Ref Queue
         Group: !Ref Group
@@ -424,6 +460,8 @@ Resources:
         Slots: !Ref Slots
         Rule: !Ref Rule
         ItemsPerInstance: !Ref ItemsPerInstance
+        MaxWait: !Ref MaxWait
+        CountRunning: !Ref CountRunning
         MaxAge: !Ref MaxAge
         Algorithm: !Ref Algorithm
         ResizeBy: !Ref ResizeBy
@@ -455,17 +493,20 @@ Resources:
         DryRun: !Ref DryRun
         Interval: !Ref Interval
 
+  # The functions steer nothing before this is made or once its deletion has begun. The schedule outlives it, so that
+  # the scaler goes on holding a busy worker after the deletion has given up waiting.
   Adoption:
     Type: Custom::HeadcountAdoption
-    DependsOn: [ReadPolicy, SteerPolicy]
+    DependsOn: [ReadPolicy, SteerPolicy, ScheduleRunsPublisher, ScheduleRunsScaler]
     Properties:
       ServiceToken: !GetAtt SetupFunction.Arn
       ServiceTimeout: 600
       Source: !GetAtt Settings.Source
+      Network: !If [HasSubnets, !Sub "${Subnets} ${SecurityGroups}", ""]
 
   EveryMinute:
     Type: AWS::Events::Rule
-    DependsOn: Adoption
+    DependsOn: [ReadPolicy, SteerPolicy]
     Properties:
       Description: !Sub Runs the publisher and the scaler of ${AWS::StackName}.
       ScheduleExpression: rate(1 minute)
@@ -629,17 +670,42 @@ Resources:
             Effect: Allow
             Action: dynamodb:DeleteItem
             Resource: !GetAtt StateTable.Arn
-          # By the owner tag, as a group must still be handed back after the parameters have stopped naming it.
+          # For the Warnings output. IAM cannot limit these to a resource.
+          - Sid: Inspect
+            Effect: Allow
+            Action: [autoscaling:DescribePolicies, autoscaling:DescribeScheduledActions]
+            Resource: "*"
+          # By the owner tag, as a fleet must still be handed back after the parameters have stopped naming it.
           - Sid: HandBack
             Effect: Allow
             Action:
+              - autoscaling:CompleteLifecycleAction
               - autoscaling:DeleteLifecycleHook
               - autoscaling:DeleteTags
+              - autoscaling:RecordLifecycleActionHeartbeat
               - autoscaling:ResumeProcesses
               - autoscaling:SetInstanceProtection
               - autoscaling:UpdateAutoScalingGroup
-            Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+              - !If [HasEcs, ecs:UntagResource, !Ref AWS::NoValue]
+              - !If [HasSpotFleets, ec2:DeleteTags, !Ref AWS::NoValue]
+            Resource: "*"
             Condition: {StringEquals: {"aws:ResourceTag/headcount:owner": !Ref AWS::StackId}}
+          # Tasks bear no owner tag, and turning DryRun on must lift their protection.
+          - !If
+            - HasTasksByTag
+            - Sid: ProtectTasksByTag
+              Effect: Allow
+              Action: ecs:UpdateTaskProtection
+              Resource: "*"
+              Condition: {StringEquals: {"aws:ResourceTag/headcount:stack": !Ref AWS::StackName}}
+            - !Ref AWS::NoValue
+          - !If
+            - HasTasksByPrefix
+            - Sid: ProtectTasksByPrefix
+              Effect: Allow
+              Action: ecs:UpdateTaskProtection
+              Resource: !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/${ResourcePrefix}*
+            - !Ref AWS::NoValue
           - !If
             - SteersByName
             - Sid: SteerByName
@@ -675,8 +741,9 @@ Resources:
                 - sqs:ReceiveMessage
                 - sqs:SendMessage
                 - !If [HasEcs, ecs:StopTask, !Ref AWS::NoValue]
+                - !If [HasEcs, ecs:TagResource, !Ref AWS::NoValue]
                 - !If [HasEcs, ecs:UpdateService, !Ref AWS::NoValue]
-                - !If [HasEcs, ecs:UpdateTaskProtection, !Ref AWS::NoValue]
+                - !If [HasSpotFleets, ec2:CreateTags, !Ref AWS::NoValue]
                 - !If [HasSpotFleets, ec2:ModifySpotFleetRequest, !Ref AWS::NoValue]
                 - !If [HasSpotFleets, ec2:TerminateInstances, !Ref AWS::NoValue]
               Resource: "*"
@@ -690,8 +757,8 @@ Resources:
                 - sqs:ReceiveMessage
                 - sqs:SendMessage
                 - !If [HasEcs, ecs:StopTask, !Ref AWS::NoValue]
+                - !If [HasEcs, ecs:TagResource, !Ref AWS::NoValue]
                 - !If [HasEcs, ecs:UpdateService, !Ref AWS::NoValue]
-                - !If [HasEcs, ecs:UpdateTaskProtection, !Ref AWS::NoValue]
               Resource:
                 - !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${ResourcePrefix}*
                 - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:service/${ResourcePrefix}*
@@ -785,6 +852,7 @@ Resources:
 
   # ---- Alarms for people. With ConfigFile they watch the worst pool, whose figure has no Pool dimension.
 
+  # This and the next take no data for a fault, so they let a new stack's first minutes pass.
   ScalerDeadAlarm:
     Type: AWS::CloudWatch::Alarm
     DependsOn: Adoption
@@ -803,6 +871,7 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: 10}
       AlarmActions: [!GetAtt ScalerFunction.Arn, !If [HasTopic, !Ref AlarmTopic, !Ref AWS::NoValue]]
 
   PublisherSilentAlarm:
@@ -823,6 +892,7 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: 10}
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
 
   LongWaitAlarm:
@@ -884,6 +954,28 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
 
+  # Such a worker is soon replaced. One that happens once is no fault of the pool's, and one that keeps happening is.
+  NotWorkingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-workers-not-working
+      AlarmDescription: !Sub >-
+        In three minutes of the last hour a pool had workers that never came up or that cannot work.
+        `headcount explain --stack ${AWS::StackName}` gives the cause.
+      Namespace: Headcount
+      MetricName: WorkersNotWorking
+      Dimensions:
+        - {Name: Stack, Value: !Ref AWS::StackName}
+        - !If [OnePool, {Name: Pool, Value: !GetAtt Settings.PoolName}, !Ref AWS::NoValue]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 60
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
   BrokenConfigAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: ManyPools
@@ -918,7 +1010,7 @@ Resources:
             {"type": "alarm", "x": 0, "y": 0, "width": 24, "height": 2, "properties": {
               "title": "Is anything wrong?",
               "alarms": ["${ScalerDeadAlarm.Arn}", "${PublisherSilentAlarm.Arn}", "${LongWaitAlarm.Arn}",
-                         "${AtMaxAlarm.Arn}", "${StuckSurplusAlarm.Arn}"]}},
+                         "${AtMaxAlarm.Arn}", "${StuckSurplusAlarm.Arn}", "${NotWorkingAlarm.Arn}"]}},
             {"type": "metric", "x": 0, "y": 2, "width": 8, "height": 6, "properties": {
               "title": "Are jobs waiting too long? (seconds)", "region": "${AWS::Region}", "view": "timeSeries",
               "annotations": {"horizontal": [{"label": "alarm", "value": ${Settings.AlarmWaitSeconds}}]},
@@ -944,7 +1036,9 @@ Resources:
                 [{"id": "e3", "label": "${!PROP('Dim.Pool')} surplus", "expression":
                   "SEARCH('{Headcount,Pool,Stack} Stack=\"${AWS::StackName}\" MetricName=\"Surplus\"', 'Maximum', 60)"}],
                 [{"id": "e4", "label": "${!PROP('Dim.Pool')} released", "expression":
-                  "SEARCH('{Headcount,Pool,Stack} Stack=\"${AWS::StackName}\" MetricName=\"Released\"', 'Sum', 60)"}]]}},
+                  "SEARCH('{Headcount,Pool,Stack} Stack=\"${AWS::StackName}\" MetricName=\"Released\"', 'Sum', 60)"}],
+                [{"id": "e5", "label": "${!PROP('Dim.Pool')} not working", "expression":
+                  "SEARCH('{Headcount,Pool,Stack} Stack=\"${AWS::StackName}\" MetricName=\"WorkersNotWorking\"', 'Maximum', 60)"}]]}},
             {"type": "log", "x": 0, "y": 8, "width": 24, "height": 6, "properties": {
               "title": "Why is the fleet this size?", "region": "${AWS::Region}", "view": "table",
               "query": "SOURCE '${ScalerLogs}' | filter ispresent(reason) | fields @timestamp, pool, workers, wanted, action, reason | sort @timestamp desc | dedup pool, action, reason | limit 100"}},
@@ -982,9 +1076,14 @@ Outputs:
     Description: The function that sizes the fleets.
     Value: !Ref ScalerFunction
   Warnings:
-    Description: Settings that are valid but will not do what they seem to.
+    Description: What the deploy found that will work against the pools, such as another scaling policy on a group.
     Value: !GetAtt Adoption.Warnings
   DashboardUrl:
     Condition: HasDashboard
     Description: Where to watch the pools.
-    Value: !Sub https://console.aws.amazon.com/cloudwatch/home?region=${AWS::Region}#dashboards/dashboard/${Overview}
+    Value: !Sub
+      - https://${Console}/cloudwatch/home?region=${AWS::Region}#dashboards/dashboard/${Overview}
+      - Console: !If
+          - InGovCloud
+          - console.amazonaws-us-gov.com
+          - !If [InChina, console.amazonaws.cn, console.aws.amazon.com]

@@ -24,6 +24,8 @@ const LOG_GB: f64 = 0.50;
 /// The series that every pool has in every hour. A series is billed by the hour, so the rest are sent only when
 /// they are not zero.
 pub const STEADY_SERIES: u32 = 9;
+/// One pool has the alarm of its step policy, and a file has the one for a broken edit.
+pub const ALARMS: u32 = 7;
 /// Calls to DynamoDB in one tick of the scaler, and at most in one run of the publisher.
 pub const WRITES_PER_TICK: u32 = 2;
 pub const WRITES_PER_READING: u32 = 1;
@@ -61,8 +63,8 @@ pub struct Estimate {
     pub dollars: f64,
 }
 
-/// The bill for running `config` as a stack of 128 MB functions at the configuration's interval. Agents' own calls
-/// are left out, as they grow with the fleet.
+/// The bill for running `config` as a stack of 128 MB functions at the configuration's interval. Agents' own calls and
+/// the readings of CPU use are left out, as they grow with the fleet.
 pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
     let pools = config.pools.len() as f64;
     let from_file = config.pools.len() > 1;
@@ -82,7 +84,7 @@ pub fn monthly(config: &Config, deployment: Deployment) -> Estimate {
         item("CloudWatch metrics", series, "series", METRIC_SERIES),
         item("CloudWatch puts", 2.0 * MINUTES * (pools / 100.0).ceil(), "calls", CLOUDWATCH_CALL),
         item("CloudWatch reads", metric_reads, "metrics", CLOUDWATCH_CALL),
-        item("CloudWatch alarms", 6.0, "alarms", ALARM),
+        item("CloudWatch alarms", f64::from(ALARMS), "alarms", ALARM),
         item("CloudWatch logs", log_lines * LOG_BYTES_PER_LINE / 1e6, "MB", LOG_GB / 1e3),
         item("Lambda time", seconds / 8.0, "GB-seconds", gb_second),
         item("Lambda requests", 2.0 * MINUTES, "runs", LAMBDA_REQUEST),
@@ -156,7 +158,7 @@ mod tests {
     use super::*;
 
     fn bill(interval: &str, deployment: Deployment) -> Estimate {
-        let pool = "[pools.a]\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]";
+        let pool = "[pools.a]\nworkers = 'unknown'\nfleet = { kind = 'asg', name = 'a' }\nqueues = [{ kind = 'sqs', url = 'a' }]";
         monthly(&Config::parse(&format!("interval = '{interval}'\n{pool}")).unwrap(), deployment)
     }
 

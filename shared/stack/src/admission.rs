@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use headcount_core::config::{Config, Pool};
-use headcount_core::{Failure, FleetReading, Workers};
-use headcount_engine::{Connected, Engine, FleetExtras, QueueExtras, timed};
+use headcount_core::config::{Config, Pool, QueueConfig, QueueSource};
+use headcount_core::{Failure, FailureKind, FleetReading, Workers};
+use headcount_engine::{Connected, Engine, FleetExtras, Queue, QueueExtras, timed};
 
 use crate::stack::POOLS_AT_ONCE;
 
@@ -17,31 +17,59 @@ pub(crate) async fn check(new: &Engine, old: Option<&Config>, owner: &str) -> Re
     let checks = stream::iter(0..pools.len()).map(|index| {
         let connected = pools[index];
         let before = known.get(&connected.pool.fleet.identity()).copied();
-        async move {
-            let named =
-                |failure: Failure| Failure::new(failure.kind, format!("pool {:?}: {failure}", connected.pool.name));
-            check_pool(connected, before, owner).await.map_err(named)
-        }
+        async move { check_pool(connected, before, owner).await.map_err(|failure| in_pool(connected, failure)) }
     });
     checks.buffered(POOLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
 }
 
+/// Reads every queue and fleet, new or not.
+pub(crate) async fn reach_all(engine: &Engine) -> Result<(), Failure> {
+    let pools: Vec<&Connected> = engine.pools().collect();
+    let checks = stream::iter(0..pools.len()).map(|index| {
+        let connected = pools[index];
+        async move { reach_pool(connected).await.map_err(|failure| in_pool(connected, failure)) }
+    });
+    checks.buffered(POOLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+async fn reach_pool(connected: &Connected) -> Result<(), Failure> {
+    for (settings, queue) in connected.pool.queues.iter().zip(&connected.queues) {
+        read_queue(settings, &**queue).await?;
+    }
+    read_fleet(connected).await.map(drop)
+}
+
 async fn check_pool(connected: &Connected, before: Option<&Pool>, owner: &str) -> Result<(), Failure> {
     let pool = &connected.pool;
-    let unreadable =
-        |what: String, failure: Failure| Failure::new(failure.kind, format!("{what} cannot be read: {failure}"));
     for (settings, queue) in pool.queues.iter().zip(&connected.queues) {
         if before.is_none_or(|before| before.queues.iter().all(|known| known.source != settings.source)) {
-            let reading = timed(queue.read(QueueExtras::default())).await;
-            reading.map_err(|failure| unreadable(format!("queue {}", settings.source.name()), failure))?;
+            read_queue(settings, &**queue).await?;
         }
     }
     if before.is_some_and(|before| !before.dry_run || pool.dry_run) {
         return Ok(());
     }
-    let reading = timed(connected.fleet.observe(FleetExtras::default())).await;
-    let fleet = reading.map_err(|failure| unreadable(pool.fleet.identity(), failure))?;
+    let fleet = read_fleet(connected).await?;
     if pool.dry_run { Ok(()) } else { may_adopt(pool, &fleet, owner).map_err(Failure::refused) }
+}
+
+async fn read_queue(settings: &QueueConfig, queue: &dyn Queue) -> Result<(), Failure> {
+    timed(queue.read(QueueExtras::default())).await.map(drop).map_err(|failure| {
+        // SQS also calls a queue missing while the permission to read it is spreading.
+        let may_be_denied = failure.kind == FailureKind::Missing && matches!(settings.source, QueueSource::Sqs(_));
+        let kind = if may_be_denied { FailureKind::Denied } else { failure.kind };
+        Failure::new(kind, format!("queue {} cannot be read: {failure}", settings.source.name()))
+    })
+}
+
+async fn read_fleet(connected: &Connected) -> Result<FleetReading, Failure> {
+    let name = connected.pool.fleet.identity();
+    let reading = timed(connected.fleet.observe(FleetExtras::default())).await;
+    reading.map_err(|failure| Failure::new(failure.kind, format!("{name} cannot be read: {failure}")))
+}
+
+fn in_pool(connected: &Connected, failure: Failure) -> Failure {
+    Failure::new(failure.kind, format!("pool {:?}: {failure}", connected.pool.name))
 }
 
 fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), String> {

@@ -85,7 +85,8 @@ impl InForce {
         Ok(())
     }
 
-    /// Undoes what was set on the fleets that are no longer steered. It must be repeated after an error.
+    /// Undoes what was set on the fleets that are no longer steered. It must be repeated after an error, which is
+    /// `NotYet` if all that is left is to wait for workers that the drain hook holds.
     pub async fn hand_back(&mut self, stack: &Stack) -> Result<(), Failure> {
         let Some(notes) = self.notes.clone() else { return Ok(()) };
         let now = stack.clock.now().as_second();
@@ -100,7 +101,8 @@ impl InForce {
         if leaving != notes.leaving {
             self.store(stack, self.toml.clone(), Notes { leaving, ..notes }).await?;
         }
-        results.into_iter().collect()
+        let failures = results.into_iter().filter_map(Result::err);
+        failures.min_by_key(|failure| failure.kind == FailureKind::NotYet).map_or(Ok(()), Err)
     }
 
     async fn store(&mut self, stack: &Stack, toml: Option<String>, mut notes: Notes) -> Result<(), Failure> {
@@ -122,7 +124,8 @@ async fn leave(stack: &Stack, Leaving { pool, fleet, settings, .. }: Leaving) ->
     let settings = settings.into_iter().chain(toml::toml! { queues = [{ kind = "sqs", url = "unused" }] });
     let pools = Table::from_iter([(pool, Table::from_iter(settings).into())]);
     let state = format!("dynamodb://{}", stack.table);
-    let config = Config::from_table(toml::toml! { state = state pools = pools }).map_err(Failure::refused)?;
+    let written = toml::toml! { state = state pools = pools }.to_string();
+    let config = Config::parse_stored(&written).map_err(Failure::refused)?;
     let left = async {
         let engine = stack.connect(&config).await?;
         for connected in engine.pools() {
@@ -134,9 +137,9 @@ async fn leave(stack: &Stack, Leaving { pool, fleet, settings, .. }: Leaving) ->
     };
     let is_group = config.pools.values().any(|pool| matches!(pool.fleet, FleetConfig::Asg(_)));
     match left.await {
-        // Nothing that lasts is set on other fleets, and their permissions and secrets may have gone with the pool.
+        // On other fleets only the owner's mark lasts, and their permissions and secrets may have gone with the pool.
         Err(failure) if !is_group && matches!(failure.kind, FailureKind::Denied | FailureKind::Refused) => {
-            tracing::warn!(error = %failure, "{fleet} can no longer be reached, and is left as it is");
+            tracing::warn!(error = %failure, "{fleet} can no longer be reached, and is left as it is; remove any owner mark by hand");
             Ok(())
         }
         left => left.map_err(|failure| Failure::new(failure.kind, format!("{fleet} was not handed back: {failure}"))),

@@ -69,6 +69,9 @@ impl Batch {
         self.add_unless_zero(pool, "Surplus", last.surplus);
         self.add_unless_zero(pool, "StuckSurplus", last.stuck_surplus);
         self.add_unless_zero(pool, "AtMax", last.at_max);
+        // One that is replaced at once shows in a single tick.
+        let not_working = decisions.iter().map(|decision| decision.summary.not_working).max();
+        self.add_unless_zero(pool, "WorkersNotWorking", not_working.unwrap_or(0));
 
         let mut idle_hours = last.idle.filter(|_| has_dashboard).map(|idle| f64::from(idle) / 60.0);
         if let Some(service) = &last.service {
@@ -86,6 +89,11 @@ impl Batch {
     pub fn roll_up(&mut self, name: &'static str, combine: fn(f64, f64) -> f64) {
         let values = self.metrics.iter().filter(|metric| metric.name == name).map(|metric| metric.value);
         self.add(None, name, values.reduce(combine));
+    }
+
+    /// Moves every value into the minute before.
+    pub fn backdate(&mut self) {
+        self.metrics.iter_mut().for_each(|metric| metric.at -= MINUTE);
     }
 
     pub async fn send(self, stack: &Stack) -> Result<(), Failure> {

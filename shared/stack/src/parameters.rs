@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headcount_core::config::{Config, ConfigError};
+use headcount_core::config::{Config, ConfigError, WorkerMode, sqs_shown};
 use toml::{Table, Value};
 
 use crate::source::{ConfigFile, Source, StackWide};
@@ -35,8 +35,10 @@ const POOL_SETTINGS: [Setting; 13] = [
     ("AuditQueue", "audit_queue", Form::Text),
 ];
 
-const RULE_SETTINGS: [(&str, Setting); 14] = [
+const RULE_SETTINGS: [(&str, Setting); 16] = [
     ("queue-size", ("ItemsPerInstance", "items_per_instance", Form::Toml)),
+    ("queue-size", ("MaxWait", "max_wait", Form::Text)),
+    ("queue-size", ("CountRunning", "count_running", Form::Toml)),
     ("item-age", ("MaxAge", "max_age", Form::Text)),
     ("item-age", ("Algorithm", "algorithm", Form::Text)),
     ("item-age", ("ResizeBy", "resize_by", Form::Toml)),
@@ -55,8 +57,9 @@ const RULE_SETTINGS: [(&str, Setting); 14] = [
 const ONE_POOL_ONLY: [&str; 4] = ["Queue", "Group", "Rule", "PoolName"];
 const FILE_ONLY: [&str; 4] = ["ResourcePrefix", "AllowSecrets", "AllowEcs", "AllowSpotFleet"];
 /// The template's defaults, other than "" and "false". They are the configuration's own.
-const DEFAULTS: [(&str, &str); 5] =
-    [("Min", "1"), ("Max", "20"), ("Slots", "1"), ("Workers", "unknown"), ("Rule", "queue-size")];
+const DEFAULTS: [(&str, &str); 4] = [("Min", "1"), ("Max", "20"), ("Slots", "1"), ("Rule", "queue-size")];
+const LISTS: [&str; 3] = ["Queue", "Steps", "Ratios"];
+const SQS_ADDRESSES: [&str; 2] = ["Queue", "AuditQueue"];
 
 /// The stack's parameters, by name.
 #[derive(Debug, Clone, serde::Deserialize)]
@@ -80,6 +83,8 @@ impl Parameters {
             return self.one_pool(stack_name, table).map(|(toml, config)| (Source::Text(toml), Some(config)));
         };
         let of_one_pool = ONE_POOL_ONLY.into_iter().chain(settings().map(|(name, ..)| name));
+        // This was once the default, and CloudFormation keeps a stack's values from one update to the next.
+        let of_one_pool = of_one_pool.filter(|&name| (name, self.given(name)) != ("Workers", Some("unknown")));
         self.refuse(of_one_pool, "has no effect beside ConfigFile; set it in the file and clear the parameter")?;
         self.stack_wide().apply(Table::new(), table).map_err(name_parameters)?;
         Ok((Source::File(ConfigFile { location: location.to_owned(), stack_wide: self.stack_wide() }), None))
@@ -92,6 +97,9 @@ impl Parameters {
             required("Queue", "the SQS queue's URL, ARN or name")?,
             required("Group", "the Auto Scaling group's name")?,
         );
+        self.given("Workers").ok_or_else(workers_missing)?;
+        let cut_short = LISTS.into_iter().filter(|name| self.given(name).is_some_and(|list| list.ends_with(',')));
+        self.refuse(cut_short, "ends in a comma, as it does when SAM has cut it at a space; write it with no spaces")?;
         let queues = queues.split(',').map(str::trim).filter(|queue| !queue.is_empty());
 
         let mut pool = self.fill(POOL_SETTINGS.into_iter())?;
@@ -136,7 +144,12 @@ impl Parameters {
     }
 
     fn refuse<'a>(&self, names: impl Iterator<Item = &'a str>, why: &str) -> Result<(), ConfigError> {
-        let problems: Vec<_> = names.filter_map(|name| Some(format!("{name} ({}) {why}", self.given(name)?))).collect();
+        let problem = |name| {
+            let value = self.given(name)?;
+            let shown = if SQS_ADDRESSES.contains(&name) { sqs_shown(value) } else { value };
+            Some(format!("{name} ({shown}) {why}"))
+        };
+        let problems: Vec<_> = names.filter_map(problem).collect();
         if problems.is_empty() { Ok(()) } else { Err(ConfigError { problems }) }
     }
 }
@@ -152,6 +165,11 @@ impl Form {
                 .map_err(|problem| format!("{problem}; write it as in 1=1,10=2")),
         }
     }
+}
+
+fn workers_missing() -> String {
+    let choices = WorkerMode::CHOICES.map(|(word, meaning)| format!("Workers={word} if {meaning}"));
+    format!("Workers is not set, and a guess could end a running job; give {}", choices.join("; or "))
 }
 
 fn settings() -> impl Iterator<Item = Setting> {

@@ -51,17 +51,29 @@ pub(crate) struct StackWide {
 impl ConfigFile {
     /// The TOML to put in force.
     pub async fn read(&self, stack: &Stack) -> Result<String, Failure> {
-        let read = async {
-            let text = timed(stack.aws.read_config_file(&self.location, MAX_FILE_BYTES)).await?;
+        self.complete(&self.fetch(stack).await?, stack)
+    }
+
+    /// The file as it was typed.
+    pub async fn fetch(&self, stack: &Stack) -> Result<String, Failure> {
+        timed(stack.aws.read_config_file(&self.location, MAX_FILE_BYTES)).await.map_err(|failure| self.named(failure))
+    }
+
+    /// Checks the file's text, and turns it into the TOML to put in force.
+    pub fn complete(&self, text: &str, stack: &Stack) -> Result<String, Failure> {
+        let complete = || {
             // Parsed as typed first, so that a problem has its line.
-            if Config::parse(&text).map_err(Failure::refused)?.pools.is_empty() {
+            if Config::parse(text).map_err(Failure::refused)?.pools.is_empty() {
                 return Err(Failure::refused("it has no pools; add one, or delete the stack"));
             }
             let settings = text.parse().map_err(|error: toml::de::Error| Failure::refused(error.message()))?;
             self.stack_wide.apply(settings, &stack.table).map(|(toml, _)| toml).map_err(Failure::refused)
         };
-        let named = |failure: Failure| Failure::new(failure.kind, format!("ConfigFile ({}): {failure}", self.location));
-        read.await.map_err(named)
+        complete().map_err(|failure| self.named(failure))
+    }
+
+    fn named(&self, failure: Failure) -> Failure {
+        Failure::new(failure.kind, format!("ConfigFile ({}): {failure}", self.location))
     }
 }
 

@@ -46,7 +46,7 @@ async fn main() -> Result<()> {
     let queue = account.create_queue("jobs", &[]).await?;
     account.create_group("workers", WORKERS, WORKERS).await?;
     account.send(&queue, 0..10 * WORKERS).await?;
-    let parameters = [("Queue", &*queue), ("Group", "workers"), ("Dashboard", "false")];
+    let parameters = [("Queue", &*queue), ("Group", "workers"), ("Workers", "unknown"), ("Dashboard", "false")];
     let (scaler_calls, publisher_calls) = (Proxy::start(shared_moto())?, Proxy::start(shared_moto())?);
     let site = Site {
         scaler_endpoint: scaler_calls.url().to_owned(),
@@ -99,7 +99,7 @@ async fn many_pools(stack: &mut Stack, account: &Account, calls: [&Proxy; 2]) ->
     for name in (0..MANY_POOLS).map(|index| format!("pool-{index}")) {
         let url = account.create_queue(&name, &[]).await?;
         account.create_group(&name, 0, 5).await?;
-        file += &format!("[pools.{name}]\nmin = 0\nfleet = {{ kind = 'asg', name = '{name}' }}\n");
+        file += &format!("[pools.{name}]\nmin = 0\nworkers = 'unknown'\nfleet = {{ kind = 'asg', name = '{name}' }}\n");
         file += &format!("queues = [{{ kind = 'sqs', url = '{url}' }}]\n");
     }
     let s3 = account.aws.s3_client();

@@ -97,7 +97,9 @@ fn measure(pools: usize, size: usize, in_table: bool) -> Result<Tick> {
 async fn serve(pools: usize, state: &str) -> Result<()> {
     let pool = |index| {
         let queue = format!("{{ kind = 'sqs', url = 'https://sqs.us-east-1.amazonaws.com/111122223333/q{index}' }}");
-        format!("[pools.p{index}]\nfleet = {{ kind = 'asg', name = 'g{index}' }}\nqueues = [{queue}]\n")
+        format!(
+            "[pools.p{index}]\nworkers = 'unknown'\nfleet = {{ kind = 'asg', name = 'g{index}' }}\nqueues = [{queue}]\n"
+        )
     };
     let config = Config::parse(&format!("state = '{state}'\n{}", String::from_iter((0..pools).map(pool))))?;
     let engine = Connector::new().engine(&config).await?;

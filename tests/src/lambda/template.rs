@@ -56,6 +56,10 @@ impl Template {
         of_kind.filter_map(|(id, _)| Some((id.as_str(), self.properties(id)?))).collect()
     }
 
+    pub fn output(&self, name: &str) -> String {
+        text_of(&self.resolve(&self.document["Outputs"][name]["Value"]).unwrap_or_default())
+    }
+
     /// What every function is given.
     pub fn environment(&self) -> BTreeMap<String, String> {
         let variables = self.resolve(&self.document["Globals"]["Function"]["Environment"]["Variables"]);

@@ -1,12 +1,13 @@
 //! Adopting a live group, and leaving it as it was found.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aws_sdk_autoscaling::types::Tag;
 use headcount_core::config::Config;
 use headcount_engine::StoredConfig;
 use headcount_tests::aws::{Fault, unique};
+use headcount_tests::lambda::Template;
 use serde_json::json;
 
 use crate::world::{World, assert_says, set};
@@ -122,6 +123,61 @@ async fn the_deploy_says_when_a_regexp_will_have_no_effect() -> Result<()> {
     world.deploy(&[("Queue", &queue), ("Rule", "item-age"), ("MaxAge", "30s"), ("Regexp", "at=(.*)")]).await?;
     assert_says(&world.stack.template.value_of("Adoption.Warnings"), "it has a redrive policy");
     Ok(())
+}
+
+#[tokio::test]
+async fn the_warnings_are_what_check_finds() -> Result<()> {
+    let mut world = World::deployed(0, &[]).await?;
+    assert_eq!(world.stack.template.value_of("Adoption.Warnings"), "none");
+    for policy in ["on-cpu".to_owned(), format!("{}-GrowPolicy-X1", world.name)] {
+        let request = world.account.aws.autoscaling_client().put_scaling_policy().auto_scaling_group_name(&world.name);
+        request.policy_name(policy).adjustment_type("ChangeInCapacity").scaling_adjustment(1).send().await?;
+    }
+    for dry_run in ["false", "true"] {
+        world.deploy(&[("DryRun", dry_run)]).await?;
+        let warnings = world.stack.template.value_of("Adoption.Warnings");
+        assert!(warnings.contains("the scaling policy on-cpu") && !warnings.contains("GrowPolicy"), "{warnings}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_permission_is_given_most_of_the_functions_time_to_spread() -> Result<()> {
+    let mut world = World::new(1).await?;
+    // A quarter of the time stands for over a minute of the real function's.
+    world.stack.setup_timeout = Duration::from_secs(40);
+    let spread = Instant::now() + Duration::from_secs(10);
+    world.scaler_calls.intercept(move |call| {
+        let hidden = Fault::Refuse("QueueDoesNotExist", "It does not exist or you do not have access".to_owned());
+        (call.action == "GetQueueUrl" && Instant::now() < spread).then_some(hidden)
+    });
+    world.scaler_calls.inject_once("CreateOrUpdateTags", Fault::Deny);
+    world.deploy(&[("Queue", &world.name.clone())]).await
+}
+
+#[test]
+fn a_change_that_could_kill_the_functions_has_one_of_them_called_and_soon_rolls_back() -> Result<()> {
+    let settings = |given: &[(&str, &str)]| anyhow::Ok(Template::new("stack", given)?.properties("Settings").unwrap());
+    let before = settings(&[])?;
+    for change in [("Architecture", "arm64"), ("Subnets", "subnet-1"), ("SecurityGroups", "sg-1")] {
+        assert_ne!(settings(&[change])?, before, "{change:?}");
+    }
+    assert!(before["ServiceTimeout"].as_u64().is_some_and(|seconds| seconds <= 120));
+    Ok(())
+}
+
+#[tokio::test]
+async fn subnets_from_which_a_queue_is_out_of_reach_fail_the_update_and_not_its_rollback() -> Result<()> {
+    let mut world = World::deployed(1, &[]).await?;
+    let subnets = [("Subnets", "subnet-1"), ("SecurityGroups", "sg-1")];
+    world.scaler_calls.inject("GetQueueAttributes", Fault::Refuse("NoRoute", "Out of reach".to_owned()));
+    assert_says(&world.refusal(&subnets).await, "with these Subnets and SecurityGroups");
+    world.deploy(&[]).await?;
+
+    world.scaler_calls.heal();
+    world.deploy(&subnets).await?;
+    world.scaler_calls.inject("GetQueueAttributes", Fault::Refuse("NoRoute", "Out of reach".to_owned()));
+    world.deploy(&[&subnets[..], &[("Max", "30")]].concat()).await
 }
 
 #[tokio::test]

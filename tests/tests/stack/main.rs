@@ -2,6 +2,7 @@
 
 mod closed_loop;
 mod deploying;
+mod leaving;
 mod many_pools;
 mod metrics;
 mod parameters;
@@ -9,4 +10,5 @@ mod permissions;
 mod sam;
 mod scaling;
 mod step_policy;
+mod upgrading;
 mod world;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use headcount_testbed::{Redis, Run};
-use headcount_tests::aws::unique;
+use headcount_tests::aws::{Fault, unique};
 
 use crate::world::{World, assert_says, pool_toml, set};
 
@@ -27,7 +27,7 @@ async fn an_edit_takes_effect_a_broken_one_is_kept_out_and_a_removed_pool_is_han
     assert_eq!(world.metric_of(None, "ConfigError").await?, Some(0.0));
 
     for (broken, message) in [
-        (format!("{first}{second}max = 'many'"), "line 9: "),
+        (format!("{first}{second}max = 'many'"), "line 11: "),
         ("# nothing\n".to_owned(), "it has no pools"),
         (format!("{first}{}", pool_toml("typo", "no-such-queue", "")), "queue no-such-queue cannot be read"),
     ] {
@@ -71,6 +71,26 @@ async fn a_file_in_s3_is_read_as_windows_saves_it_and_a_huge_one_is_refused() ->
 }
 
 #[tokio::test]
+async fn a_bucket_in_another_region_is_asked_there() -> Result<()> {
+    let mut world = World::new(1).await?;
+    let (s3, name) = (world.account.aws.s3_client(), world.name.clone());
+    s3.create_bucket().bucket(&name).send().await?;
+    s3.put_object()
+        .bucket(&name)
+        .key("pools")
+        .body(pool_toml("a", &name, "min = 2").into_bytes().into())
+        .send()
+        .await?;
+    world
+        .scaler_calls
+        .intercept(|call| (call.service == "s3" && call.region != "eu-west-1").then_some(Fault::BucketIn("eu-west-1")));
+    world.stack.update(&[("ConfigFile", &format!("s3://{name}/pools"))]).await?;
+    world.tick().await?;
+    assert_eq!((world.desired().await?, world.metric_of(None, "ConfigError").await?), (2, Some(0.0)));
+    Ok(())
+}
+
+#[tokio::test]
 async fn what_the_functions_cannot_do_fails_the_deploy() -> Result<()> {
     let mut world = World::new(1).await?;
     let (sqs, asg) = (format!("{{ kind = 'sqs', url = '{}' }}", world.name), "{ kind = 'asg', name = 'a' }");
@@ -89,7 +109,8 @@ async fn what_the_functions_cannot_do_fails_the_deploy() -> Result<()> {
             "cannot reach the secret \"env:KEY\"",
         ),
     ] {
-        let location = world.write_file(&format!("[pools.a]\nqueues = [{queue}]\nfleet = {fleet}")).await?;
+        let location =
+            world.write_file(&format!("[pools.a]\nworkers = 'unknown'\nqueues = [{queue}]\nfleet = {fleet}")).await?;
         assert_says(&world.stack.update(&[("ConfigFile", &location)]).await.unwrap_err().to_string(), message);
     }
     assert_says(&world.refusal(&[("ConfigFile", "ssm:pools")]).await, "has no effect beside ConfigFile");
@@ -108,7 +129,7 @@ async fn a_redis_list_with_its_password_in_secrets_manager_steers_a_group() -> R
     let file = format!(
         "[pools.a]\nfleet = {{ kind = 'asg', name = '{name}' }}\nrule = {{ kind = 'queue-size', items_per_instance = 1 }}\n\
          queues = [{{ kind = 'redis', url = '{url}', name = 'jobs', layout = 'list', \
-         password = 'secretsmanager:{name}' }}]"
+         password = 'secretsmanager:{name}' }}]\nworkers = 'unknown'"
     );
     let location = world.write_file(&file).await?;
     world.stack.update(&[("ConfigFile", &location), ("AllowSecrets", "true")]).await?;

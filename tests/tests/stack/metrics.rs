@@ -61,7 +61,7 @@ async fn the_bill_counts_the_series_and_calls_of_a_steady_minute() -> Result<()>
     for action in ["PutMetricData", "GetQueueAttributes"] {
         assert_eq!((scaler.count(action), publisher.count(action)), (1, 1), "{action}");
     }
-    assert_eq!(world.stack.template.all("AWS::CloudWatch::Alarm").len(), 6);
+    assert_eq!(world.stack.template.all("AWS::CloudWatch::Alarm").len(), cost::ALARMS as usize);
     let item =
         world.account.aws.store(&format!("{}-state", world.name)).get(&[format!("pool#asg {}", world.name)]).await?;
     let bytes: usize = item[0].iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -69,7 +69,7 @@ async fn the_bill_counts_the_series_and_calls_of_a_steady_minute() -> Result<()>
     Ok(())
 }
 
-/// Brings about a surplus that cannot be released, and then a fleet held at its max.
+/// Brings about a surplus that cannot be released, and then a fleet held at its max with an unhealthy instance.
 async fn have_trouble(world: &mut World) -> Result<()> {
     world.send(1).await?;
     world.account.receive(&world.queue, 1).await?;
@@ -78,6 +78,9 @@ async fn have_trouble(world: &mut World) -> Result<()> {
         world.wait_minutes(11);
     }
     world.send(40).await?;
+    world.stack.scale().await?;
+    let unhealthy = Fault::edit(|xml| xml.replacen(">Healthy<", ">Unhealthy<", 1));
+    world.scaler_calls.inject("DescribeAutoScalingGroups", unhealthy);
     world.stack.scale().await?;
     world.stack.publish().await
 }
@@ -179,5 +182,36 @@ fn the_dashboard_has_the_documented_structure() -> Result<()> {
         assert!(marks.into_iter().flatten().all(|mark| mark["value"].is_number()), "{widget}");
     }
     assert!(!taken.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_alarm_that_takes_no_data_for_a_fault_does_not_ring_on_a_new_stack() -> Result<()> {
+    let world = World::deployed(1, &[]).await?;
+    let alarms = world.stack.template.all("AWS::CloudWatch::Alarm");
+    let wary: Vec<_> = alarms.iter().filter(|(_, alarm)| alarm["TreatMissingData"] == "breaching").collect();
+    assert_eq!(wary.len(), 2);
+    for (id, alarm) in wary {
+        let warm_up = alarm["WarmUpConfiguration"]["WarmUpPeriodDurationInMinutes"].as_u64();
+        assert!(warm_up >= alarm["EvaluationPeriods"].as_u64(), "{id}");
+        let (name, statistic) = (text_of(&alarm["MetricName"]), text_of(&alarm["Statistic"]));
+        let first = world.series(&name, &alarm["Dimensions"], &statistic).await?.pop_first();
+        let this_minute = world.stack.now().as_second() / 60;
+        assert!(first.is_some_and(|(minute, value)| minute < this_minute && value >= 1.0), "{id}: {first:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_dashboards_link_goes_to_the_partitions_own_console() -> Result<()> {
+    let mut template = Template::new("stack", &[])?;
+    for (partition, host) in [
+        ("aws", "console.aws.amazon.com"),
+        ("aws-us-gov", "console.amazonaws-us-gov.com"),
+        ("aws-cn", "console.amazonaws.cn"),
+    ] {
+        template.attributes.insert("AWS::Partition".into(), partition.into());
+        assert_says(&template.output("DashboardUrl"), &format!("https://{host}/cloudwatch/"));
+    }
     Ok(())
 }

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use headcount_core::config::{Config, Release, Rule};
+use headcount_core::config::{Config, Release, Rule, WorkerMode};
 use headcount_stack::parameters::Parameters;
-use headcount_tests::lambda::Template;
+use headcount_tests::lambda::{Template, text_of};
 
 use crate::world::assert_says;
 
 fn config(given: &[(&str, &str)]) -> Result<Config> {
-    let template = Template::new("stack", &[&[("Queue", "jobs"), ("Group", "workers")], given].concat())?;
+    let template =
+        Template::new("stack", &[&[("Queue", "jobs"), ("Group", "workers"), ("Workers", "unknown")], given].concat())?;
     let passed = template.properties("Settings").expect("it has no condition")["Parameters"].take();
     Ok(serde_json::from_value::<Parameters>(passed)?.config("stack", "table")?)
 }
@@ -19,7 +20,7 @@ fn config(given: &[(&str, &str)]) -> Result<Config> {
 #[test]
 fn the_defaults_are_the_configurations_own() -> Result<()> {
     let file = "interval = '1m'\n[pools.stack]\nfleet = { kind = 'asg', name = 'workers' }\n\
-                queues = [{ kind = 'sqs', url = 'jobs' }]";
+                queues = [{ kind = 'sqs', url = 'jobs' }]\nworkers = 'unknown'";
     assert_eq!(format!("{:?}", config(&[])?.pools), format!("{:?}", Config::parse(file)?.pools));
     Ok(())
 }
@@ -86,6 +87,10 @@ fn values_are_read_as_people_type_them() -> Result<()> {
 fn a_wrong_value_is_refused_by_its_parameters_name() {
     for (given, message) in [
         (&[("Queue", "")][..], "Queue is empty; give"),
+        (&[("Queue", "a,")], "Queue (a,) ends in a comma"),
+        (&[("Rule", "ratios"), ("Ratios", "1=1,")], "Ratios (1=1,) ends in a comma"),
+        (&[("MaxWait", "0s")], "MaxWait: max_wait"),
+        (&[("TargetWait", "2m"), ("CountRunning", "true")], "CountRunning (true) is for the queue-size rule"),
         (&[("Queue", "my jobs")], "Queue: queue 1: url (\"my jobs\") is no SQS queue"),
         (&[("Group", "arn:aws:autoscaling:x")], "Group must be the name of an Auto Scaling group"),
         (&[("Min", "8"), ("Max", "4")], "Min, Max: min (8) exceeds max (4); lower min or raise max"),
@@ -106,5 +111,51 @@ fn a_wrong_value_is_refused_by_its_parameters_name() {
         (&[("ResourcePrefix", "team")], "ResourcePrefix (team) has no effect without ConfigFile"),
     ] {
         assert_says(&config(given).expect_err(message).to_string(), message);
+    }
+}
+
+#[test]
+fn a_deploy_without_workers_is_given_the_choices() -> Result<()> {
+    let by_function = config(&[("Workers", "")]).unwrap_err().to_string();
+    let document = Template::new("stack", &[])?.document;
+    let by_template = text_of(&document["Rules"]["WorkersIsNeverGuessed"]["Assertions"][0]["AssertDescription"]);
+    for (word, _) in WorkerMode::CHOICES {
+        assert_says(&by_function, &format!("Workers={word} if"));
+        assert_says(&by_template, &format!("Workers={word} if"));
+    }
+    assert_eq!(document["Parameters"]["Workers"]["Default"], "");
+    Ok(())
+}
+
+#[test]
+fn the_default_rule_takes_a_wait_and_counts_running_jobs() -> Result<()> {
+    for (text, seconds) in [("90s", Some(90)), ("off", None)] {
+        let config = config(&[("MaxWait", text), ("CountRunning", "true")])?;
+        let Rule::QueueSize(rule) = &config.pools["stack"].rule else { panic!("it is the default") };
+        assert_eq!((rule.max_wait.0.map(|wait| wait.0.as_secs()), rule.count_running), (seconds, true));
+    }
+    Ok(())
+}
+
+#[test]
+fn no_example_has_a_space_and_each_is_valid() -> Result<()> {
+    let document = Template::new("stack", &[])?.document;
+    let spaced = regex::Regex::new(r"\d[hms] \d|=\d+, | = ")?;
+    assert_eq!(spaced.find(&document["Parameters"].to_string()), None);
+    let description = text_of(&document["Parameters"]["Schedule"]["Description"]);
+    let config = config(&[("Schedule", description.rsplit(' ').next().unwrap())])?;
+    assert!(config.pools["stack"].schedule.is_some());
+    Ok(())
+}
+
+#[test]
+fn credentials_in_a_queues_address_are_never_quoted() {
+    let address = "sqs://AKIAKEY:hunter2@";
+    for given in [[("Queue", address)], [("AuditQueue", address)], [("Queue", "sqs://AKIAKEY:hunter2,")]] {
+        let all = [("Queue", "jobs"), ("Group", "workers"), ("Workers", "agent")].into_iter().chain(given);
+        let unchecked = Parameters(all.map(|(name, value)| (name.into(), value.into())).collect());
+        for error in [config(&given).unwrap_err().to_string(), unchecked.config("s", "t").unwrap_err().to_string()] {
+            assert!(error.contains(given[0].0) && !error.contains("hunter2"), "{error}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use aws_sdk_autoscaling::types::Tag;
 use headcount_aws::{asg, ecs, spot_fleet};
 use headcount_core::config::{Config, sqs_queue_name};
-use headcount_tests::aws::{Call, Fault, Proxy, unique};
+use headcount_tests::aws::{Call, Fault, HeldInstance, Proxy, unique};
 use headcount_tests::lambda::{Template, arn, text_of};
 use regex::Regex;
 use serde_json::Value;
@@ -150,7 +150,12 @@ async fn one_pools_roles_allow_exactly_the_calls_of_a_whole_life() -> Result<()>
     world.stack.publish().await?;
     used[0].extend(allowed_calls(&world, "ScalerRole", &world.scaler_calls, None));
     used[1].extend(allowed_calls(&world, "PublisherRole", &world.publisher_calls, None));
+    // A worker that the hook holds is seen out by a role that has agents no more.
+    let table = world.stack.template.value_of("StateTable");
+    let held = HeldInstance::in_group(&world.account, &other, &table, &world.scaler_calls).await?;
+    held.report_busy(world.stack.now()).await?;
     world.deploy(&[]).await?;
+    held.finish_job(world.stack.now()).await?;
     world.stack.delete().await?;
     used[0].extend(allowed_calls(&world, "ScalerRole", &world.scaler_calls, None));
 
@@ -206,7 +211,11 @@ fn each_option_grants_just_what_its_adapter_calls() -> Result<()> {
         "dynamodb:UpdateItem",
         "sqs:GetQueueAttributes",
         "sqs:GetQueueUrl",
+        "autoscaling:DescribePolicies",
+        "autoscaling:DescribeScheduledActions",
         // To undo what an earlier Workers setting did.
+        "autoscaling:CompleteLifecycleAction",
+        "autoscaling:RecordLifecycleActionHeartbeat",
         "autoscaling:DeleteLifecycleHook",
         "autoscaling:SetInstanceProtection",
         "autoscaling:UpdateAutoScalingGroup",
@@ -249,6 +258,11 @@ fn no_role_reaches_what_is_not_its_own() {
             }
         }
     }
+    let watching =
+        template(&[("ConfigFile", "ssm:a"), ("ResourcePrefix", "ours"), ("AllowEcs", "true"), ("DryRun", "true")]);
+    let task = arn("ecs", "task/ours/1");
+    assert!(Role::of(&watching, "ScalerRole").allows(&request("ecs:UpdateTaskProtection", &task)), "to hand it back");
+    assert!(!Role::of(&watching, "ScalerRole").allows(&request("ecs:StopTask", &task)));
     let dry_run = Role::of(&template(&[("Group", "ours"), ("DryRun", "true")]), "ScalerRole");
     for role in [dry_run, Role::of(&one_pool, "PublisherRole")] {
         let mut changes =

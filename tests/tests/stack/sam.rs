@@ -49,11 +49,14 @@ async fn sam_deploys_the_template_its_schedule_grows_the_group_and_deleting_it_c
     };
     let deploy = |stack: &str, more: &str| {
         let mut command = sam(&["deploy", "--resolve-s3", "--capabilities", "CAPABILITY_IAM", "--stack-name", stack]);
-        command.arg("--template-file").arg(&template).env("SAM_CLI_POLL_DELAY", "0.5");
+        command.args(["--on-failure", "DELETE", "--template-file"]).arg(&template).env("SAM_CLI_POLL_DELAY", "0.5");
         command.args(["--parameter-overrides", &format!("Queue={queue} Group={name} {more}")]).read()
     };
-    assert_says(&deploy("headcount", "")?, "headcount-state");
-    assert_says(&deploy("wrong", "Min=8 Max=4").unwrap_err().to_string(), "Min, Max: min (8) exceeds max (4)");
+    let refusal = |more: &str| deploy("headcount", more).unwrap_err().to_string();
+    assert_says(&refusal(""), "Workers=agent if");
+    assert_says(&refusal("Workers=unknown Min=8 Max=4"), "Min, Max: min (8) exceeds max (4)");
+    let schedule = "{time_zone='Europe/London',periods=[{days=['mon-fri'],start='9:00',end='17:00',min=2}]}";
+    assert_says(&deploy("headcount", &format!("Workers=unknown Schedule={schedule}"))?, "headcount-state");
 
     let cloudwatch = account.aws.cloudwatch_client();
     let scheduled_runs = async {
@@ -68,7 +71,7 @@ async fn sam_deploys_the_template_its_schedule_grows_the_group_and_deleting_it_c
     };
     tokio::time::timeout(PATIENCE, scheduled_runs).await.unwrap_or_else(|_| panic!("{}", ministack.log()))?;
     assert_eq!(moto.desired(&name).await?, 5);
-    assert_eq!(cloudwatch.describe_alarms().alarm_name_prefix("headcount-").send().await?.metric_alarms().len(), 6);
+    assert_eq!(cloudwatch.describe_alarms().alarm_name_prefix("headcount-").send().await?.metric_alarms().len(), 7);
 
     // The commands need only the stack's name.
     let cli = binary("headcount")?;

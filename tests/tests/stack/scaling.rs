@@ -91,3 +91,20 @@ async fn a_short_interval_loops_within_the_run_and_publishes_once_but_an_alarm_g
     assert!(timeout < Some(60), "one run must end before the next begins");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_run_that_is_short_of_time_stops_releasing_logs_its_decision_and_gives_up_its_lease() -> Result<()> {
+    let parameters = [("Min", "0"), ("Workers", "interruptible"), ("Release", "when-idle"), ("IdleTime", "0s")];
+    let world = World::deployed(8, &parameters).await?;
+    world.scaler_calls.inject("TerminateInstanceInAutoScalingGroup", Fault::Delay(Duration::from_secs(1)));
+    let decisions = world.stack.scale_for(Duration::from_secs(11)).await?;
+    assert_says(decisions[0]["action"].as_str().unwrap(), "the tick ran out of time");
+
+    world.scaler_calls.heal();
+    let pool =
+        world.account.aws.store(&format!("{}-state", world.name)).get(&[format!("pool#asg {}", world.name)]).await?;
+    assert_eq!(pool[0].get("lease"), None);
+    world.tick().await?;
+    assert_eq!(world.desired().await?, 0);
+    Ok(())
+}

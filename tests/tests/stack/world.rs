@@ -8,7 +8,7 @@ use aws_sdk_cloudwatch::primitives::DateTime;
 use aws_sdk_cloudwatch::types::{Dimension, DimensionFilter, Statistic};
 use aws_sdk_ssm::types::ParameterType;
 use headcount_stack::metrics::NAMESPACE;
-use headcount_tests::aws::{Account, Proxy, shared_moto, unique};
+use headcount_tests::aws::{Account, HeldInstance, Proxy, shared_moto, unique};
 use headcount_tests::lambda::{Site, Stack, Template, text_of};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -41,9 +41,10 @@ impl World {
         Ok(world)
     }
 
-    /// With this world's queue and group, unless `parameters` names others.
+    /// With this world's queue and group, and `Workers=unknown`, unless `parameters` says otherwise.
     pub async fn deploy(&mut self, parameters: &[(&str, &str)]) -> Result<()> {
-        self.stack.update(&[&[("Queue", &*self.queue), ("Group", &*self.name)], parameters].concat()).await
+        let required = [("Queue", &*self.queue), ("Group", &*self.name), ("Workers", "unknown")];
+        self.stack.update(&[&required, parameters].concat()).await
     }
 
     /// The reason for which the deploy fails.
@@ -57,6 +58,14 @@ impl World {
         let request = self.account.aws.ssm_client().put_parameter().name(format!("/{}/pools", self.name));
         request.value(text).r#type(ParameterType::String).overwrite(true).send().await?;
         Ok(format!("ssm:/{}/pools", self.name))
+    }
+
+    /// Somebody else terminates a busy instance.
+    pub async fn hold_busy_instance(&self) -> Result<HeldInstance> {
+        let table = self.stack.template.value_of("StateTable");
+        let held = HeldInstance::in_group(&self.account, &self.name, &table, &self.scaler_calls).await?;
+        held.report_busy(self.stack.now()).await?;
+        Ok(held)
     }
 
     pub async fn send(&self, jobs: usize) -> Result<()> {
@@ -155,9 +164,10 @@ pub fn assert_says(text: &str, part: &str) {
     assert!(text.contains(part), "{text:?} does not say {part:?}");
 }
 
-/// A pool of a configuration file, whose queue and group share a name.
+/// A pool of a configuration file, whose queue and group share a name. Its `workers` is "unknown" by default.
 pub fn pool_toml(pool: &str, name: &str, more: &str) -> String {
+    let workers = if more.contains("workers =") { "" } else { "workers = 'unknown'\n" };
     format!(
-        "[pools.{pool}]\nfleet = {{ kind = 'asg', name = '{name}' }}\nqueues = [{{ kind = 'sqs', url = '{name}' }}]\n{more}\n"
+        "[pools.{pool}]\n{workers}fleet = {{ kind = 'asg', name = '{name}' }}\nqueues = [{{ kind = 'sqs', url = '{name}' }}]\n{more}\n"
     )
 }

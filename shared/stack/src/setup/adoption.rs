@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Config, FleetConfig, Rule};
+use headcount_core::config::{Config, FleetConfig};
 use headcount_core::{Control, Failure, FailureKind};
 use headcount_engine::{Engine, timed};
 use tokio::time::{Instant, sleep};
 
-use super::{Attributes, brief};
+use super::{Attributes, network, warnings};
 use crate::in_force::InForce;
 use crate::scaler::CONFIG_FRESH_FOR;
 use crate::source::Source;
@@ -17,25 +17,49 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(2);
 /// Tagging is rate limited, so the rest of a large file's groups are left to their first tick.
 const MOST_TAGGED: usize = 50;
 
-pub(super) async fn install(stack: &Stack, source: &Source, end: Instant) -> Result<Attributes, Failure> {
-    let toml = persist(end, async || {
-        let (toml, file) = match source {
-            Source::Text(toml) => (toml.clone(), None),
-            Source::File(file) => (file.read(stack).await?, Some(file.clone())),
-        };
-        InForce::read(stack).await?.replace(stack, Some(toml.clone()), file).await?;
-        Ok(toml)
-    })
-    .await?;
+pub(super) async fn install(
+    stack: &Stack,
+    source: &Source,
+    network: &str,
+    end: Instant,
+) -> Result<Attributes, Failure> {
+    let (toml, file_problem) = persist(end, async || put_in_force(stack, source, network).await).await?;
+    let mut notices = Vec::from_iter(file_problem.map(|it| format!("the last good configuration stays: {it}")));
     let engine = stack.engine(&toml).await?;
     let groups = engine.pools().filter(|it| !it.pool.dry_run && matches!(it.pool.fleet, FleetConfig::Asg(_)));
     for connected in groups.take(MOST_TAGGED) {
         let tag = Control::Owner(Some(stack.id.clone()));
         persist(end, async || timed(connected.fleet.configure(&tag)).await).await?;
     }
-    hand_back(stack, end).await?;
+    match hand_back(stack, end).await {
+        Err(held) if held.kind == FailureKind::NotYet => notices.push(format!("{held}; the scaler will finish that")),
+        ended => ended?,
+    }
     publish_first_values(stack, &engine, matches!(source, Source::File(_))).await;
-    Ok(Attributes::from([("Warnings", warnings(&engine, &toml).await?)]))
+    let config = Config::parse_stored(&toml).map_err(Failure::refused)?;
+    Ok(Attributes::from([("Warnings", warnings::gather(stack, &engine, &config, notices, end).await)]))
+}
+
+/// Returns what is now in force, and why that is not the file's present text.
+async fn put_in_force(stack: &Stack, source: &Source, network: &str) -> Result<(String, Option<Failure>), Failure> {
+    let mut in_force = InForce::read(stack).await?;
+    let mut file_problem = None;
+    let (toml, file) = match source {
+        Source::Text(toml) => (toml.clone(), None),
+        Source::File(file) => match (file.complete(&file.fetch(stack).await?, stack), &in_force.toml) {
+            (Ok(toml), _) => (toml, Some(file.clone())),
+            // The deploy asks nothing new of the file, and its rollback would fail on the same text.
+            (Err(problem), Some(last_good)) if in_force.file() == Some(file) => {
+                file_problem = Some(problem);
+                (last_good.clone(), Some(file.clone()))
+            }
+            (Err(problem), _) => return Err(problem),
+        },
+    };
+    network::check(stack, network, &toml).await?;
+    in_force.replace(stack, Some(toml.clone()), file).await?;
+    network::keep(stack, network).await?;
+    Ok((toml, file_problem))
 }
 
 pub(super) async fn uninstall(stack: &Stack, end: Instant) -> Result<(), Failure> {
@@ -48,7 +72,22 @@ pub(super) async fn uninstall(stack: &Stack, end: Instant) -> Result<(), Failure
         Ok(()) => {
             // A tick that saw the old configuration has taken its lease by then, and leaving waits for that.
             sleep(2 * CONFIG_FRESH_FOR).await;
-            hand_back(stack, end).await
+            hand_back_after_jobs(stack, end).await
+        }
+    }
+}
+
+/// A job may run for hours, and this function only for minutes. The schedule outlives a deletion that failed.
+async fn hand_back_after_jobs(stack: &Stack, end: Instant) -> Result<(), Failure> {
+    let give_up = Instant::now() + (end - Instant::now()) * 2 / 3;
+    loop {
+        match hand_back(stack, end).await {
+            Err(held) if held.kind == FailureKind::NotYet && Instant::now() < give_up => sleep(BETWEEN_TRIES).await,
+            Err(held) if held.kind == FailureKind::NotYet => {
+                let next = "the scaler goes on holding it, and then hands the fleet back; delete the stack again then";
+                return Err(Failure::new(held.kind, format!("{held}; {next}")));
+            }
+            ended => return ended,
         }
     }
 }
@@ -57,8 +96,8 @@ async fn hand_back(stack: &Stack, end: Instant) -> Result<(), Failure> {
     persist(end, async || InForce::read(stack).await?.hand_back(stack).await).await
 }
 
-/// Tries again for as long as waiting may help. A lease or a throttle passes. A permission that was granted a moment
-/// ago takes some seconds to spread, and until then SQS calls the queue missing.
+/// Tries again for as long as waiting may help. A lease or a throttle passes, and a permission that was granted a
+/// moment ago can take minutes to spread.
 async fn persist<T>(end: Instant, step: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Failure> {
     let (began, left) = (Instant::now(), end - Instant::now());
     loop {
@@ -67,9 +106,10 @@ async fn persist<T>(end: Instant, step: impl AsyncFn() -> Result<T, Failure>) ->
             Err(failure) => failure,
         };
         let patience = match failure.kind {
-            FailureKind::Refused => Duration::ZERO,
-            FailureKind::Denied | FailureKind::Missing => left / 10,
-            FailureKind::Throttled | FailureKind::NotYet | FailureKind::Uncertain => left / 3,
+            FailureKind::Refused | FailureKind::NotYet => Duration::ZERO,
+            FailureKind::Missing => left / 10,
+            FailureKind::Throttled | FailureKind::Uncertain => left / 3,
+            FailureKind::Denied => left * 3 / 4,
         };
         if began.elapsed() + BETWEEN_TRIES > patience {
             return Err(failure);
@@ -78,25 +118,14 @@ async fn persist<T>(end: Instant, step: impl AsyncFn() -> Result<T, Failure>) ->
     }
 }
 
-/// The alarms for a dead scaler and a silent publisher take no data for a fault, and would ring on every new stack.
+/// The alarms for a dead scaler and a silent publisher take no data for a fault, and would ring on a pool's new
+/// name. They judge whole minutes, so the values go into the last one.
 async fn publish_first_values(stack: &Stack, engine: &Engine, from_file: bool) {
     let (mut batch, failures) = publisher::read_pools(stack, engine, from_file, false).await;
     let only_pool = engine.pools().next().filter(|_| !from_file).map(|connected| &connected.pool);
     batch.add(only_pool, "Heartbeat", f64::from(failures.is_empty()));
+    batch.backdate();
     if let Err(failure) = batch.send(stack).await {
         tracing::warn!(error = %failure, "the first metrics were not sent, so two alarms may ring for a minute");
     }
-}
-
-async fn warnings(engine: &Engine, toml: &str) -> Result<String, Failure> {
-    let mut warnings = Config::parse_stored(toml).map_err(Failure::refused)?.warnings();
-    // Only the queue itself knows of a redrive policy, which rules sampling out.
-    for connected in engine.pools().filter(|it| matches!(&it.pool.rule, Rule::ItemAge(rule) if rule.samples())) {
-        for queue in &connected.queues {
-            let advice = timed(async { Ok(queue.inspect(&connected.pool).await) }).await.unwrap_or_default();
-            warnings.extend(advice.iter().map(|advice| format!("{}; {}", advice.problem, advice.fix)));
-        }
-    }
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(if warnings.is_empty() { "none".to_owned() } else { brief(&warnings.join("\n")) })
 }

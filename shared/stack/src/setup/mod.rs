@@ -1,7 +1,9 @@
 //! The template's two custom resources. Every request is answered, or CloudFormation would wait for it.
 
 mod adoption;
+mod network;
 mod settings;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -50,7 +52,7 @@ async fn handle(stack: &Stack, event: &Value, end: Instant) -> Result<Attributes
         (Some("Custom::HeadcountAdoption"), true) => adoption::uninstall(stack, end).await.map(|()| Attributes::new()),
         (Some("Custom::HeadcountAdoption"), false) => {
             let source = serde_json::from_str(properties["Source"].as_str().unwrap_or_default()).map_err(malformed)?;
-            adoption::install(stack, &source, end).await
+            adoption::install(stack, &source, properties["Network"].as_str().unwrap_or_default(), end).await
         }
         (_, true) => Ok(Attributes::new()),
         (_, false) => {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{ConfigError, Pool, QueueSource, Rule, sqs_queue_name};
+use headcount_core::config::{ConfigError, Pool, QueueSource, Rule, SqsAddress};
 use headcount_core::time::parse_duration;
 
 use super::Attributes;
@@ -56,15 +56,10 @@ impl<'a> Home<'a> {
     }
 
     fn queue_arn(&self, address: &str) -> String {
-        let (region, account) = match address.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
-            [arn] if arn.starts_with("arn:") => return arn.to_owned(),
-            [_, "", host, account, _] => match host.split('.').collect::<Vec<_>>()[..] {
-                ["sqs", region, ..] | [region, "queue", ..] => (region, account),
-                _ => (self.region, account),
-            },
-            _ => (self.region, self.account),
-        };
-        format!("arn:{}:sqs:{region}:{account}:{}", self.partition, sqs_queue_name(address))
+        // The configuration has been checked.
+        let SqsAddress { name, region, account, .. } = SqsAddress::parse(address).unwrap_or_default();
+        let (region, account) = (region.unwrap_or(self.region), account.unwrap_or(self.account));
+        format!("arn:{}:sqs:{region}:{account}:{name}", self.partition)
     }
 
     fn file_arn(&self, location: &str) -> String {
@@ -91,6 +86,8 @@ mod tests {
             ("arn:aws:sqs:us-west-2:444455556666:jobs", "arn:aws:sqs:us-west-2:444455556666:jobs"),
             ("https://sqs.us-west-2.amazonaws.com/444455556666/jobs/", "arn:aws:sqs:us-west-2:444455556666:jobs"),
             ("https://us-west-2.queue.amazonaws.com/444455556666/jobs", "arn:aws:sqs:us-west-2:444455556666:jobs"),
+            ("https://queue.amazonaws.com/444455556666/jobs", "arn:aws:sqs:us-east-1:444455556666:jobs"),
+            ("https://vpce-1.sqs.us-west-2.vpce.amazonaws.com/444455556666/a", "arn:aws:sqs:us-west-2:444455556666:a"),
             ("http://127.0.0.1:4566/000000000000/jobs", "arn:aws:sqs:eu-west-1:000000000000:jobs"),
         ] {
             assert_eq!(home.queue_arn(address), arn);
