@@ -36,6 +36,8 @@ const WAIT_TARGET_ITEM_KB: f64 = 4.0;
 
 /// The share of the month in which jobs wait, and of its hours in which there is a surplus and a release.
 const BUSY_SHARE: f64 = 1.0 / 3.0;
+/// The share of the month in which jobs have been waiting for minutes without a break.
+const LONG_WAIT_SHARE: f64 = BUSY_SHARE / 2.0;
 const SECONDS_PER_RUN: f64 = 0.3;
 /// A looping scaler begins its last tick of the minute by this second.
 const LAST_TICK_SECOND: f64 = 50.0;
@@ -135,8 +137,10 @@ fn series(pool: &Pool, deployment: Deployment) -> f64 {
 }
 
 /// The publisher reads SQS's age while jobs wait. So does item-age, and wait-target without agents reads two rates.
+/// Queue-size reads all three once jobs have been waiting for half of `max_wait`.
 fn metric_reads_per_minute(pool: &Pool) -> f64 {
-    match pool.rule {
+    match &pool.rule {
+        Rule::QueueSize(rule) if rule.max_wait.0.is_some() => BUSY_SHARE + 3.0 * LONG_WAIT_SHARE,
         Rule::ItemAge(_) => 2.0 * BUSY_SHARE,
         Rule::WaitTarget(_) if !pool.has_agents() => BUSY_SHARE + 2.0,
         _ => BUSY_SHARE,

@@ -104,25 +104,32 @@ struct Held {
 impl Held {
     fn in_fleet(fleet: &FleetReading, queues: &[Result<QueueReading, Failure>], now: Timestamp) -> Self {
         let mut held = Self::default();
+        let unreported_jobs = may_have_unreported_jobs(fleet, queues, now);
         for leaving in fleet.workers.iter().filter(|worker| is_held(worker)) {
-            let worker = leaving.id.clone();
-            match (&leaving.agent.report, leaving.agent.drain) {
-                (_, Some(drain)) if drain.phase != Phase::Asked => {
-                    held.actions.push(Action::FinishLeave { worker, proof: Proof::Drained(drain) });
-                }
-                (None, _) if nothing_runs(queues) => {
-                    held.actions.push(Action::FinishLeave { worker, proof: Proof::NeverReported });
-                }
-                (Some(report), drain) if !report.is_silent(now) => {
-                    if let Some(swap) = Swap::ask_or_renew(drain, now) {
-                        held.actions.push(Action::Drain { worker: worker.clone(), swap });
-                        held.actions.push(Action::ExtendLeave { worker: worker.clone() });
-                    }
-                    held.waiting.push((worker, "until its jobs have ended"));
-                }
-                // It may be busy or dead. Nothing is done for it, so the hook's timeout decides.
-                _ => held.waiting.push((worker, "until the hook times out, as no agent answers for it")),
+            let (worker, report, drain) = (leaving.id.clone(), leaving.agent.report.as_ref(), leaving.agent.drain);
+            if let Some(drain) = drain.filter(|drain| drain.phase != Phase::Asked) {
+                held.actions.push(Action::FinishLeave { worker, proof: Proof::Drained(drain) });
+                continue;
             }
+            if report.is_none() && unreported_jobs == Some(false) {
+                held.actions.push(Action::FinishLeave { worker, proof: Proof::NeverReported });
+                continue;
+            }
+            let answers = report.is_some_and(|report| !report.is_silent(now));
+            // With no queue to ask, a silent agent's last word stands.
+            let may_be_busy = answers || unreported_jobs.unwrap_or(report.is_some_and(|it| it.busy != Some(0)));
+            if let Some(swap) = Swap::ask_or_renew(drain, now).filter(|_| may_be_busy) {
+                held.actions.push(Action::Drain { worker: worker.clone(), swap });
+                held.actions.push(Action::ExtendLeave { worker: worker.clone() });
+            }
+            let until = match (answers, may_be_busy) {
+                (true, _) => "until its jobs have ended",
+                (false, true) => {
+                    "while it may have a job, as no agent answers for it (if it has none, terminate it in EC2)"
+                }
+                (false, false) => "until the hook times out, as no agent answers for it",
+            };
+            held.waiting.push((worker, until));
         }
         held
     }
@@ -132,10 +139,20 @@ fn is_held(worker: &Worker) -> bool {
     worker.state == WorkerState::Leaving
 }
 
-fn nothing_runs(queues: &[Result<QueueReading, Failure>]) -> bool {
-    let is_idle =
-        |queue: &QueueReading| queue.running == Some(0) && queue.partial.is_none() && queue.may_be_busy.is_none();
-    !queues.is_empty() && queues.iter().all(|queue| queue.as_ref().is_ok_and(is_idle))
+/// Whether jobs may be running that no live agent accounts for. `None` for a pool that has no queues to read.
+fn may_have_unreported_jobs(
+    fleet: &FleetReading,
+    queues: &[Result<QueueReading, Failure>],
+    now: Timestamp,
+) -> Option<bool> {
+    let running = queues.iter().map(|queue| {
+        let queue = queue.as_ref().ok()?;
+        queue.running.filter(|_| queue.partial.is_none() && queue.may_be_busy.is_none())
+    });
+    let running: Option<u64> = running.sum();
+    let reports = fleet.workers.iter().filter_map(|worker| worker.agent.report.as_ref());
+    let reported: u64 = reports.filter(|report| !report.is_silent(now)).filter_map(|it| it.busy).map(u64::from).sum();
+    (!queues.is_empty()).then(|| running.is_none_or(|running| running > reported))
 }
 
 /// The fleet may have begun to end a worker since `before` was read, as its protection has just been lifted.

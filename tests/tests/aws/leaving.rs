@@ -49,20 +49,24 @@ async fn a_busy_worker_keeps_its_hook_its_drain_and_its_heartbeat_until_its_job_
 }
 
 #[tokio::test]
-async fn a_worker_with_no_agent_to_ask_is_held_while_jobs_run_and_a_silent_one_until_the_hook_times_out() {
+async fn a_worker_with_no_agent_to_ask_is_held_while_jobs_run_and_then_until_the_hook_times_out() {
     let rig = Rig::with_group(1).await;
     let engine = rig.engine(AGENTS);
     rig.tick(&engine).await;
     let held = hold(&rig).await;
     rig.pretend_counts(0, 1, 0);
-    assert_says(leave(&engine).await.unwrap_err(), &["no agent answers"]);
+    assert_says(leave(&engine).await.unwrap_err(), &["while it may have a job"]);
 
+    // Its agent falls silent, or its clock is wrong.
     held.report_busy(rig.now()).await.unwrap();
+    rig.advance(600);
+    assert_says(leave(&engine).await.unwrap_err(), &["while it may have a job"]);
+    assert_eq!(rig.proxy.count(HEARTBEAT), 2);
+
     rig.pretend_counts(0, 0, 0);
-    leave(&engine).await.unwrap_err();
     rig.advance(600);
     rig.proxy.take_calls();
-    assert_says(leave(&engine).await.unwrap_err(), &["no agent answers"]);
+    assert_says(leave(&engine).await.unwrap_err(), &["until the hook times out"]);
     assert_eq!(rig.writes(), [""; 0]);
 }
 
