@@ -54,7 +54,8 @@ impl Args {
 
     async fn steer(&self, globals: &Globals) -> Result<ExitCode> {
         let file = ConfigFile::enter(globals)?;
-        let connector = if self.dry_run { Connector::new().dry_run() } else { Connector::new() };
+        let connector = globals.account.connector();
+        let connector = if self.dry_run { connector.dry_run() } else { connector };
         if !self.once {
             return self.serve(connector, &file).await;
         }

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use headcount_core::config::{Config, StateLocation};
 use headcount_engine::Advice;
+use headcount_engine::store::FileStore;
 use nix::unistd::{AccessFlags, access};
 
 pub use self::pool::check_pools;
@@ -61,6 +62,12 @@ fn configuration(name: &str, config: &Config) -> Section {
 fn unwritable_state(state: &StateLocation) -> Option<Advice> {
     let StateLocation::File(path) = state else { return None };
     let path = std::path::absolute(path).ok()?;
+    if FileStore::new(&path).check_room().is_err() {
+        return Some(Advice::error(
+            format!("the disk of the state file {} is full", path.display()),
+            "make room on it",
+        ));
+    }
     // SQLite also writes its journal beside the file.
     let folder = access(path.parent()?, AccessFlags::W_OK);
     let error = folder.and_then(|()| if path.exists() { access(&path, AccessFlags::W_OK) } else { Ok(()) }).err()?;

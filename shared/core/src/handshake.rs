@@ -68,12 +68,6 @@ pub struct Report {
     pub tally: Tally,
 }
 
-impl Report {
-    pub fn is_silent(&self, now: Timestamp) -> bool {
-        apart(self.at, now) > SILENT_AFTER
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drain {
     pub phase: Phase,

@@ -20,7 +20,9 @@ pub(crate) async fn grow(fleet: &dyn Fleet, from: u32, to: u32, deadline: Instan
         match timed(fleet.resize(size)).await {
             Ok(()) => taken = size,
             Err(failure) if failure.kind == FailureKind::Refused => refused = size,
-            Err(failure) if taken > from && !failure.may_have_taken_effect() => break,
+            // The caller must learn that a size above `taken`, and not only `to`, may yet be set.
+            Err(failure) if failure.may_have_taken_effect() => return Ok(Effect::Partly { size: taken, failure }),
+            Err(_) if taken > from => break,
             Err(failure) => return Err(failure),
         }
         size = taken.midpoint(refused).max(taken + 1);

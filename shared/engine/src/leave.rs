@@ -2,7 +2,8 @@
 
 use headcount_core::handshake::{Phase, Swap};
 use headcount_core::{
-    Action, Control, Failure, FailureKind, FleetReading, Proof, QueueReading, Worker, WorkerId, WorkerState, adoption,
+    Action, Control, Failure, FailureKind, FleetReading, Memory, Proof, QueueReading, Worker, WorkerId, WorkerState,
+    adoption,
 };
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -68,7 +69,7 @@ impl Engine {
         }
 
         let now = self.clock.now();
-        let held = Held::in_fleet(&fleet, &observation.queues, now);
+        let held = Held::in_fleet(&fleet, &observation.queues, &stored.state.memory, now);
         let settings = adoption::undo(stored.state.memory.adoption.as_ref(), &fleet, &observation.owner);
         let (last, first): (Vec<_>, Vec<_>) = settings.into_iter().partition(|action| {
             matches!(action, Action::Configure { control: Control::DrainHook(false) | Control::Owner(None) })
@@ -102,9 +103,14 @@ struct Held {
 }
 
 impl Held {
-    fn in_fleet(fleet: &FleetReading, queues: &[Result<QueueReading, Failure>], now: Timestamp) -> Self {
+    fn in_fleet(
+        fleet: &FleetReading,
+        queues: &[Result<QueueReading, Failure>],
+        memory: &Memory,
+        now: Timestamp,
+    ) -> Self {
         let mut held = Self::default();
-        let unreported_jobs = may_have_unreported_jobs(fleet, queues, now);
+        let unreported_jobs = may_have_unreported_jobs(fleet, queues, memory, now);
         for leaving in fleet.workers.iter().filter(|worker| is_held(worker)) {
             let (worker, report, drain) = (leaving.id.clone(), leaving.agent.report.as_ref(), leaving.agent.drain);
             if let Some(drain) = drain.filter(|drain| drain.phase != Phase::Asked) {
@@ -115,7 +121,7 @@ impl Held {
                 held.actions.push(Action::FinishLeave { worker, proof: Proof::NeverReported });
                 continue;
             }
-            let answers = report.is_some_and(|report| !report.is_silent(now));
+            let answers = report.is_some() && !memory.is_silent(leaving, now);
             // With no queue to ask, a silent agent's last word stands.
             let may_be_busy = answers || unreported_jobs.unwrap_or(report.is_some_and(|it| it.busy != Some(0)));
             if let Some(swap) = Swap::ask_or_renew(drain, now).filter(|_| may_be_busy) {
@@ -143,6 +149,7 @@ fn is_held(worker: &Worker) -> bool {
 fn may_have_unreported_jobs(
     fleet: &FleetReading,
     queues: &[Result<QueueReading, Failure>],
+    memory: &Memory,
     now: Timestamp,
 ) -> Option<bool> {
     let running = queues.iter().map(|queue| {
@@ -150,8 +157,8 @@ fn may_have_unreported_jobs(
         queue.running.filter(|_| queue.partial.is_none() && queue.may_be_busy.is_none())
     });
     let running: Option<u64> = running.sum();
-    let reports = fleet.workers.iter().filter_map(|worker| worker.agent.report.as_ref());
-    let reported: u64 = reports.filter(|report| !report.is_silent(now)).filter_map(|it| it.busy).map(u64::from).sum();
+    let heard = fleet.workers.iter().filter(|worker| !memory.is_silent(worker, now));
+    let reported: u64 = heard.filter_map(|worker| worker.agent.report.as_ref()?.busy).map(u64::from).sum();
     (!queues.is_empty()).then(|| running.is_none_or(|running| running > reported))
 }
 

@@ -268,6 +268,10 @@ fn remember(turn: &mut Turn<'_>, outcomes: &[Outcome], now: Timestamp) {
         memory.not_done(action, result.is_uncertain());
         match (action, result) {
             _ if result.is_uncertain() => memory.doubts.add(action, fleet, now),
+            (_, Effect::Partly { size, failure }) if failure.may_have_taken_effect() => {
+                memory.doubts.add(action, fleet, now);
+                memory.doubts.add_size(size + 1, now);
+            }
             (_, Effect::Partly { size, .. }) => memory.refused_to_grow(*size, now),
             (Action::Resize { from, to, .. }, Effect::Failed { failure })
                 if to > from && failure.kind == FailureKind::Refused && memory.has_stopped_at(*from) =>

@@ -82,7 +82,10 @@ impl Connector {
         let context = Context::new(Arc::new(self.aws.clone()), &config.state);
         let mut pools = Vec::with_capacity(config.pools.len());
         for (name, pool) in &config.pools {
-            let connected = self.connect(pool, &context).await;
+            // A fleet may read in a dry run what it would refuse to steer.
+            let mut pool = pool.clone();
+            pool.dry_run |= self.dry_run;
+            let connected = self.connect(&pool, &context).await;
             pools.push(connected.map_err(|failure| unavailable(format!("pool {name:?}"), failure))?);
         }
         let store = self.store(&config.state).await.map_err(|failure| unavailable("state".to_owned(), failure))?;

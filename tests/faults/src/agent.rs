@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::join;
 use headcount_agent::guard::Guard;
-use headcount_agent::jobs::{JobQueue, Jobs, Message, Runner, Settings};
+use headcount_agent::jobs::{JobQueue, Jobs, Message, RunError, Runner, Settings};
 use headcount_agent::{Agent, CancellationToken, Host, HostState, Lifecycle, Membership, Orders, Status, Work};
 use headcount_engine::{Clock, agent_key};
 use tokio::task::AbortHandle;
@@ -58,14 +58,14 @@ impl Host for Machine {
 
 #[async_trait]
 impl Runner for Machine {
-    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), String> {
+    async fn run(&self, queue: &str, message: &Message, stop: CancellationToken) -> Result<(), RunError> {
         let _running = Running::begin(self, &mut self.world.lock(), queue, job_id(message));
         let takes = Duration::from_millis(message.body.parse().expect("a body is a duration"));
-        stop.run_until_cancelled(sleep(takes)).await.ok_or("stopped")?;
+        stop.run_until_cancelled(sleep(takes)).await.ok_or(RunError::Failed("stopped".to_owned()))?;
         let mut cloud = self.world.lock();
         let succeeded = cloud.queue(queue).finish(job_id(message));
         cloud.count(if succeeded { "job done" } else { "job failed" });
-        if succeeded { Ok(()) } else { Err("it failed".to_owned()) }
+        if succeeded { Ok(()) } else { Err(RunError::Failed("it failed".to_owned())) }
     }
 }
 

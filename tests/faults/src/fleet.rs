@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::{Control, Failure, FleetReading, WorkerId, WorkerState};
+use futures::future::join_all;
+use headcount_core::{Control, Failure, FleetReading, Worker, WorkerId, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
 use tokio::time::Instant;
 
@@ -15,6 +16,9 @@ use crate::{Promise, checks};
 
 /// A CPU figure is the highest of this long.
 const CPU_SPAN: Duration = Duration::from_secs(300);
+
+/// Far fewer than on AWS, so that these small fleets have batches too.
+const SMALLEST_BATCH: usize = 3;
 
 pub struct RemoteFleet {
     pub world: World,
@@ -117,6 +121,26 @@ impl Fleet for RemoteFleet {
             Ok(())
         })
         .await
+    }
+
+    fn release_batch_size(&self, workers: usize) -> usize {
+        if self.world.scenario.platform == Platform::Group && workers >= SMALLEST_BATCH { workers } else { 1 }
+    }
+
+    /// As on a group: the size is lowered, and the workers are then ended with no decrement.
+    async fn release_batch(&self, workers: &[WorkerId], shrink: bool) -> Result<(), Failure> {
+        let fleet = self.world.lock().fleet(&self.pool).reading();
+        let is_protected = |worker: &Worker| worker.state == WorkerState::InService && worker.protected == Some(true);
+        if shrink && fleet.workers.iter().filter(|worker| worker.is_live()).all(is_protected) {
+            self.world.lock().count("batch of releases");
+            let size =
+                fleet.desired.checked_sub(workers.len() as u32).ok_or(Failure::refused("min size constraint"))?;
+            self.resize(size).await?;
+            let ends = join_all(workers.iter().map(|worker| self.release(worker, false))).await;
+            return ends.into_iter().collect::<Result<(), _>>().map_err(Failure::uncertain);
+        }
+        let ends = join_all(workers.iter().map(|worker| self.release(worker, shrink))).await;
+        ends.into_iter().collect::<Result<(), _>>().map_err(Failure::uncertain)
     }
 
     fn parallel_releases(&self) -> usize {

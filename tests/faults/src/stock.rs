@@ -27,6 +27,10 @@ impl Intake {
 }
 
 impl Valve for Intake {
+    fn stops_the_worker(&self) -> bool {
+        true
+    }
+
     fn open(&mut self) -> anyhow::Result<()> {
         if self.jobs.load(Ordering::Relaxed) == 0 {
             self.is_open.store(true, Ordering::Relaxed);

@@ -13,6 +13,7 @@ fn no_seed_breaks_a_promise() {
     assert_eq!(found.seeds.len(), 17, "every mode runs on every platform that it can: {:?}", found.seeds);
     for event in [
         "release",
+        "batch of releases",
         "replacement",
         "size lowered",
         "refused size",

@@ -166,7 +166,7 @@ impl Config {
                 pool.boot_deadline = Span(2 * boot_time.0);
             }
         }
-        config.validated()
+        config.validated_by(FleetConfig::identity)
     }
 
     /// Checks settings that did not come from a file, such as stack parameters.

@@ -53,7 +53,12 @@ const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_PROBLEMS: usize = 20;
 
 impl Config {
-    pub(super) fn validated(mut self) -> Result<Self, ConfigError> {
+    pub(super) fn validated(self) -> Result<Self, ConfigError> {
+        self.validated_by(FleetConfig::canonical)
+    }
+
+    /// Two fleets are one if `name_of` gives them the same name.
+    pub(super) fn validated_by(mut self, name_of: fn(&FleetConfig) -> String) -> Result<Self, ConfigError> {
         if self.pools.len() > MAX_POOLS {
             return Err(format!("{} pools are too many; use at most {MAX_POOLS} in one file", self.pools.len()).into());
         }
@@ -95,7 +100,7 @@ impl Config {
                 problems.add(format!("it has {} queues; give it 1 to {MAX_QUEUES_PER_POOL}", pool.queues.len()));
             }
         }
-        self.check_between_pools(&mut all);
+        self.check_between_pools(name_of, &mut all);
         if all.len() > MAX_PROBLEMS {
             let more = all.split_off(MAX_PROBLEMS).len();
             all.push(format!("and {more} more"));
@@ -103,11 +108,11 @@ impl Config {
         if all.is_empty() { Ok(self) } else { Err(ConfigError { problems: all }) }
     }
 
-    fn check_between_pools(&self, all: &mut Vec<String>) {
+    fn check_between_pools(&self, name_of: fn(&FleetConfig) -> String, all: &mut Vec<String>) {
         let (mut fleets, mut capped, mut floors) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::<_, u64>::new());
         for (name, pool) in &self.pools {
             let problems = &mut Problems { place: format!("pool {name:?}"), all };
-            if let Some(other) = fleets.insert(pool.fleet.identity(), name) {
+            if let Some(other) = fleets.insert(name_of(&pool.fleet), name) {
                 let fleet = pool.fleet.identity();
                 problems.add(format!("pool {other:?} also steers the fleet {fleet}; put their queues in one pool"));
             }

@@ -173,7 +173,8 @@ proptest! {
             world.jobs(waiting, running).queue().rates = vec![MinuteRates { start, sent: 0.0, deleted: done as f64 }];
             let plan = world.confirm().after(gap).tick();
             prop_assert_eq!(&plan.memory, &world.memory);
-            prop_assert!(serde_json::to_string(&plan.memory).unwrap().len() < 4000);
+            let stored = serde_json::to_string(&plan.memory).unwrap();
+            prop_assert!(stored.len() < 4000, "{stored}");
             let reasons = serde_json::to_string(&plan.reasons).unwrap();
             prop_assert_eq!(serde_json::from_str::<Vec<Reason>>(&reasons).unwrap(), plan.reasons);
         }
