@@ -11,8 +11,6 @@ pub struct Bid {
     pub size: u32,
     /// The workers that were seen. `None` if the pool could not be read, and `size` is the worst case.
     pub seen: Option<u32>,
-    /// The size that it is being drained to, for a share that was settled when every pool was known.
-    pub draining_to: Option<u32>,
     pub min: u32,
     pub wanted: u32,
     pub weight: u32,
@@ -44,7 +42,7 @@ pub fn share_out(budget: u32, bids: &[Bid]) -> Vec<Share> {
         // A size that was lately asked for counts against the others, but is no right to ask again.
         let available = available.min(entitled).min(if is_overdrawn { seen } else { u32::MAX });
         // A guess at one pool's size may stop the others' growth, and never takes their workers.
-        let kept = if any_is_unknown { seen.min(bid.draining_to.unwrap_or(seen)) } else { 0 };
+        let kept = if any_is_unknown { seen } else { 0 };
         Share { entitled: entitled.max(kept), available }
     };
     bids.iter().zip(entitled.into_iter().zip(available)).map(share).collect()

@@ -1,7 +1,8 @@
 //! Tells by the scaler's own clock whether an agent is alive, and for how long a worker has not been up.
 //!
 //! An agent is alive while the time on its report keeps changing, whatever that time says. To keep the state small, a
-//! report is followed only while its time is far from ours, or it may be from an earlier worker with the same id.
+//! report is followed only while its time is far from ours, or it could be taken for that of a later worker with
+//! the same id.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -59,8 +60,8 @@ impl Liveness {
         let usual_boot = (2 * boot_time).min(pool.boot_deadline.0 / 2);
         for worker in &fleet.workers {
             let report = worker.agent.report.as_ref();
-            let (known, is_ending) = (followed.remove(&worker.id), ids_come_back && !worker.is_live());
-            let entry = report.and_then(|report| follow(worker, report, known, is_ending, last_tick, now));
+            let known = followed.remove(&worker.id);
+            let entry = report.and_then(|report| follow(worker, report, known, ids_come_back, last_tick, now));
             if let Some(entry) = entry.filter(|_| self.followed.len() < MOST_FOLLOWED) {
                 self.followed.insert(worker.id.clone(), entry);
             }
@@ -123,13 +124,13 @@ fn follow(
     worker: &Worker,
     report: &Report,
     known: Option<Followed>,
-    is_ending: bool,
+    ids_come_back: bool,
     last_tick: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Followed> {
     let (stamp, launched) = (report.at, worker.launched);
     let predates_launch = launched.is_some_and(|launched| stamp < launched);
-    let is_odd = apart(stamp, now) > NEAR || predates_launch || is_ending;
+    let is_odd = apart(stamp, now) > NEAR || predates_launch || ids_come_back;
     let Some(known) = known else {
         // With no tick before, its own time is all that there is to go by. Otherwise it was fresh at that tick.
         let age = if last_tick.is_some() { since(stamp, now).min(2 * NEAR) } else { since(stamp, now) };

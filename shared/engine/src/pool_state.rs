@@ -38,9 +38,6 @@ pub struct PoolState {
     pub(crate) recorded: BTreeMap<WorkerId, Option<i64>>,
     /// The work of agents whose records have been deleted.
     pub(crate) retired: Tally,
-    /// Its share of its budget, while it has more than that.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) entitled: Option<u32>,
     /// The name with which a daemon has marked the fleet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owner: Option<String>,

@@ -65,13 +65,9 @@ impl Engine {
             let bid =
                 |(connected, turn): (&Connected, &Result<Turn, _>)| self.bid(&connected.pool, turn.as_ref().ok(), now);
             let bids: Vec<Bid> = group.pools.iter().zip(&turns).map(bid).collect();
-            let all_are_known = bids.iter().all(|bid| bid.seen.is_some());
             for (turn, share) in turns.iter_mut().zip(share_out(budget, &bids)) {
-                let Ok(Turn { observation, state, .. }) = turn else { continue };
+                let Ok(Turn { observation, .. }) = turn else { continue };
                 observation.share = Some(share);
-                if all_are_known {
-                    state.entitled = Some(share.entitled).filter(|&entitled| Some(entitled) < size_of(observation));
-                }
             }
         }
         join_all(group.pools.iter().zip(turns).map(|(connected, turn)| async move {
@@ -112,13 +108,12 @@ impl Engine {
     /// A pool that cannot be steered in this tick keeps all that it may have.
     fn bid(&self, pool: &Pool, turn: Option<&Turn>, now: Timestamp) -> Bid {
         let Pool { weight, priority, .. } = *pool;
-        let unknown = |size| Bid { size, seen: None, draining_to: None, min: size, wanted: size, weight, priority };
+        let unknown = |size| Bid { size, seen: None, min: size, wanted: size, weight, priority };
         let Some(Turn { observation, state, .. }) = turn else { return unknown(pool.max) };
         let Plan { summary, memory, .. } = decide(pool, observation, state.memory.clone(), now);
         let asked = state.lately_asked(now).max(memory.doubts.sizes.map_or(0, |sizes| sizes.highest));
         let Some(seen) = size_of(observation) else { return unknown(state.size.unwrap_or(pool.min).max(asked)) };
-        let draining_to = state.entitled.map(|entitled| entitled.max(seen.saturating_sub(summary.draining)));
-        let frozen = Bid { seen: Some(seen), draining_to, ..unknown(seen.max(asked)) };
+        let frozen = Bid { seen: Some(seen), ..unknown(seen.max(asked)) };
         match summary.wanted.filter(|_| !pool.dry_run) {
             Some(wanted) => Bid { min: summary.min, wanted: (wanted + summary.stand_ins).min(summary.max), ..frozen },
             None => Bid { min: seen, wanted: seen, ..frozen },

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use headcount_core::{Control, Failure, FleetReading, Worker, WorkerId, WorkerState};
+use headcount_core::{Control, Failure, FailureKind, FleetReading, Worker, WorkerId, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
 use tokio::time::Instant;
 
@@ -131,15 +131,16 @@ impl Fleet for RemoteFleet {
     async fn release_batch(&self, workers: &[WorkerId], shrink: bool) -> Result<(), Failure> {
         let fleet = self.world.lock().fleet(&self.pool).reading();
         let is_protected = |worker: &Worker| worker.state == WorkerState::InService && worker.protected == Some(true);
-        if shrink && fleet.workers.iter().filter(|worker| worker.is_live()).all(is_protected) {
-            self.world.lock().count("batch of releases");
+        if shrink && !fleet.workers.iter().filter(|worker| worker.is_live()).all(is_protected) {
+            return Err(Failure::new(FailureKind::NotYet, "the group has changed since the decision"));
+        }
+        if shrink {
             let size =
                 fleet.desired.checked_sub(workers.len() as u32).ok_or(Failure::refused("min size constraint"))?;
             self.resize(size).await?;
-            let ends = join_all(workers.iter().map(|worker| self.release(worker, false))).await;
-            return ends.into_iter().collect::<Result<(), _>>().map_err(Failure::uncertain);
         }
-        let ends = join_all(workers.iter().map(|worker| self.release(worker, shrink))).await;
+        self.world.lock().count("batch of releases");
+        let ends = join_all(workers.iter().map(|worker| self.release(worker, false))).await;
         ends.into_iter().collect::<Result<(), _>>().map_err(Failure::uncertain)
     }
 

@@ -57,16 +57,16 @@ impl Instance {
             ..Worker::default()
         };
         let mut starts_at = Some(Instant::now() + cloud.between(15.0, 60.0));
-        let is_seen_dead = cloud.scenario.mode.has_agents();
+        // With no agent, a dead worker beside an abandoned job looks just like a live one that runs it.
+        let may_be_dead = cloud.scenario.mode.has_agents()
+            || !(cloud.scenario.broker_needs_worker || cloud.fleet(pool).had_dead_worker);
         if cloud.scenario.platform != Platform::Group {
             // These platforms say what is wrong, and try again until it is mended.
             if cloud.fault("worker that cannot start", 0.06) {
                 worker.trouble = Some("ImagePullBackOff".to_owned());
                 starts_at = Some(cloud.lasting(300.0, 1500.0));
             }
-        } else if (is_seen_dead || !cloud.fleet(pool).had_dead_worker)
-            && cloud.fault("worker that never comes up", 0.04)
-        {
+        } else if may_be_dead && cloud.fault("worker that never comes up", 0.04) {
             cloud.fleet(pool).had_dead_worker = true;
             starts_at = None;
         }

@@ -174,7 +174,9 @@ impl Seat<'_> {
             };
         };
         let is_silent = situation.liveness.is_silent(self.worker, situation.now);
-        if is_silent && had.limit == 0 && jobs.complete && jobs.running == 0 {
+        // A guard's worker may acknowledge first, and then no count shows its jobs.
+        let runs_nothing = jobs.complete && jobs.running == 0 && !situation.guarded;
+        if is_silent && had.limit == 0 && runs_nothing {
             return 0;
         }
         let in_force = if had.until.is_some_and(|until| until <= report.at) { 0 } else { had.limit };

@@ -119,11 +119,17 @@ struct Launches {
 }
 
 impl Progress {
+    /// Whether workers that are older than the last one launched have been found to take no jobs.
+    pub fn has_dead_workers(&self) -> bool {
+        self.spell.as_ref().is_some_and(|spell| spell.trial.dead_workers() > 0)
+    }
+
     pub fn observe(&mut self, situation: &Situation) -> Verdict {
         let Situation { fleet, census, load, now, .. } = situation;
         let has_hidden_failures = situation.agents_count_jobs() && load.running > census.reported_jobs;
         let is_failing = self.spell.as_ref().is_some_and(|spell| spell.failures.is_some()) && load.running > 0;
-        if load.waiting == 0 && !has_hidden_failures && !is_failing {
+        let has_dead_workers = self.spell.as_ref().is_some_and(|it| it.trial.has_suspects()) && load.running > 0;
+        if load.waiting == 0 && !has_hidden_failures && !is_failing && !has_dead_workers {
             self.spell = None;
             return Verdict::default();
         }
@@ -139,7 +145,9 @@ impl Progress {
 
         let failing = Failures::observe(&mut spell.failures, situation, gain, elapsed);
         if load.waiting == 0 {
-            *spell = Spell { meter: spell.meter, failures: spell.failures.take(), ..Spell::begin(situation) };
+            spell.slack = Slack::default();
+            spell.launches = Launches::begin(situation);
+            spell.trial.pause(situation);
             return Verdict { stalled: failing, ..Verdict::default() };
         }
         spell.trial.observe(situation, starts_per_s > 0.0);
@@ -205,7 +213,7 @@ impl Slack {
         let doubted = if self.blocked { is_full } else { half_idle };
         self.doubted_since = doubted.then(|| self.doubted_since.unwrap_or(now));
         if self.doubted_since.take_if(|from| since(*from, now) >= patience).is_some() {
-            (self.blocked, self.capacity) = (!self.blocked, situation.capacity());
+            (self.blocked, self.capacity) = (!self.blocked, situation.capacity().max(workers));
         }
 
         // Some workers delete a message before they run it. One more worker shows whether they are at work.

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Rule;
+use crate::load::workers_for;
 use crate::situation::Situation;
 use crate::time::since;
 
@@ -42,9 +43,7 @@ impl Trial {
     pub fn observe(&mut self, situation: &Situation, any_started: bool) {
         let &Situation { fleet, load, now, boot_time, .. } = situation;
         let is_running = situation.running() > 0;
-        if is_running && self.outcome == Outcome::Pending {
-            self.outcome = Outcome::Dead;
-        }
+        self.weigh(situation);
         // Where only a live worker gives an abandoned job back, a running one is no sign of life.
         if any_started || (is_running && !load.needs_worker) || situation.in_service() == 0 {
             self.still_since = None;
@@ -58,15 +57,34 @@ impl Trial {
         if can_tell && is_new && has_waited && !situation.agents_count_jobs() {
             let mut launches = fleet.workers.iter().filter_map(|worker| worker.launched);
             if !launches.any(|launched| launched <= now && since(launched, now) < boot_time) {
-                self.suspects = Some(situation.capacity());
+                self.suspects = Some(situation.capacity().max(situation.in_service()));
                 self.outcome = if is_running { Outcome::Unknown } else { Outcome::Pending };
             }
+        }
+    }
+
+    /// For each reading at which none waits.
+    pub fn pause(&mut self, situation: &Situation) {
+        self.weigh(situation);
+        self.still_since = None;
+    }
+
+    fn weigh(&mut self, situation: &Situation) {
+        if situation.running() > 0 && self.outcome != Outcome::Unknown {
+            self.outcome = Outcome::Dead;
+            // Suspects that have gone, or are at work after all, are cleared.
+            let at_work = workers_for(situation.running(), situation.load.slots);
+            self.suspects = self.suspects.min(Some(situation.in_service().saturating_sub(at_work)));
         }
     }
 
     /// The size to have for as long as nothing moves.
     pub fn size(&self) -> Option<u32> {
         self.still_since.and(self.suspects).map(|suspects| suspects + 1)
+    }
+
+    pub fn has_suspects(&self) -> bool {
+        self.outcome != Outcome::Unknown && self.suspects > Some(0)
     }
 
     pub fn dead_workers(&self) -> u32 {

@@ -69,8 +69,12 @@ pub(crate) fn plan(situation: &Situation, target: Target, plan: &mut Plan) -> u3
     let Situation { pool, fleet, census, now, .. } = situation;
     evidence::watch_for_unexplained_jobs(situation, &mut plan.memory.release);
     let mut room = measure(situation, target, &mut plan.memory.release);
-    let by_name = pool.workers != WorkerMode::SelfProtecting
-        && (fleet.victims == Victims::Named || (fleet.victims == Victims::Last && pool.has_agents()));
+    let by_name = match fleet.victims {
+        Victims::Named => pool.workers != WorkerMode::SelfProtecting,
+        // A worker that could not be launched may be the last, which only a resize gives up.
+        Victims::Last => pool.has_agents() && (fleet.launch_failure.is_none() || census.live >= fleet.desired),
+        Victims::Any => false,
+    };
 
     let mut obstacle = match census.unsettled {
         0 => plan.memory.release.is_contested().then_some(Obstacle::Contested),
@@ -79,7 +83,9 @@ pub(crate) fn plan(situation: &Situation, target: Target, plan: &mut Plan) -> u3
     let hold = !situation.is_complete() || obstacle.is_some();
     let may_resize = !hold && target.size == fleet.desired;
     let mut draining = 0;
-    if !by_name && situation.agents && census.live > 0 {
+    let is_shrinking = plan.memory.release.shrinking.is_some();
+    let by_name = by_name && !(is_shrinking && situation.agents);
+    if !by_name && situation.agents && (census.live > 0 || is_shrinking) {
         obstacle = together::plan(situation, &mut room, may_resize, plan).err().or(obstacle);
     } else if may_resize {
         obstacle = resize::plan(situation, &mut room, by_name, plan).err();

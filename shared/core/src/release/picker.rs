@@ -27,7 +27,10 @@ pub(super) fn choose<'a>(
 ) -> (Vec<Pick<'a>>, Option<Obstacle>) {
     let census = &situation.census;
     let (candidates, obstacle) = gather(situation, &plan.memory, room.excess + room.over > 0);
-    let unproven = candidates.iter().filter(|candidate| may_be_booting(situation, candidate)).count() as i64;
+    // Where old workers have been found dead, a young one is the better bet.
+    let is_doubted =
+        |candidate: &&Candidate| may_be_booting(situation, candidate) && !plan.memory.progress.has_dead_workers();
+    let unproven = candidates.iter().filter(is_doubted).count() as i64;
     let ready = i64::from(census.ready) - i64::from(room.keep);
     let spare = Spare {
         capacity: spare,
@@ -122,7 +125,7 @@ impl Picker<'_> {
                 return Some(Cause::AboveDesired);
             }
             // A limit must hold even so, but not at a ready worker's cost while a booting one can go in its place.
-            let may_be_booting = census.booting + (spare.ready - spare.surely_up) as u32;
+            let may_be_booting = census.booting + (spare.ready - spare.surely_up).max(0) as u32;
             over = over.checked_sub(1).filter(|_| is_spare || over > may_be_booting)?;
             Some(Cause::OverLimit)
         });

@@ -28,7 +28,9 @@ pub(super) fn plan(situation: &Situation, room: &mut Room, by_name: bool, plan: 
 pub(super) fn amount(situation: &Situation, room: &Room, by_name: bool, memory: &Memory) -> Result<u32, Obstacle> {
     let unlaunched = room.size.saturating_sub(situation.census.live);
     let most = if by_name { unlaunched } else { room.size };
-    if most == 0 {
+    // Where the last worker goes first, a missing one need not be the last.
+    let may_end_another = by_name && situation.fleet.victims == Victims::Last && situation.census.live > 0;
+    if most == 0 || may_end_another {
         return Ok(0);
     }
     let useless = if by_name { 0 } else { room.useless.min(situation.census.not_working_within(room.size)) };

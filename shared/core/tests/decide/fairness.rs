@@ -8,15 +8,13 @@ use crate::properties::seeded;
 use crate::world::*;
 
 fn bid(size: u32, wanted: u32) -> Bid {
-    Bid { size, seen: Some(size), draining_to: None, min: 0, wanted, weight: 1, priority: 0 }
+    Bid { size, seen: Some(size), min: 0, wanted, weight: 1, priority: 0 }
 }
 
 #[test]
 fn an_unknown_pool_stops_growth_and_takes_no_worker() {
     let unknown = Bid { seen: None, min: 40, ..bid(40, 40) };
     assert_eq!(share_out(40, &[bid(30, 35), unknown])[0], Share { entitled: 30, available: 0 });
-    let draining = Bid { draining_to: Some(28), ..bid(30, 35) };
-    assert_eq!(share_out(40, &[draining, unknown])[0].entitled, 28, "a drain that is under way goes on");
 }
 
 #[test]

@@ -184,3 +184,13 @@ fn a_dead_worker_is_not_taken_for_alive_by_a_job_that_only_a_live_one_gives_back
     world.run(7200, 60);
     assert_eq!(world.desired(), 2);
 }
+
+#[test]
+fn a_dead_worker_goes_before_the_one_that_was_launched_to_try() {
+    let settings = "rule = { kind = 'ratios' }\nworkers = 'interruptible'\nrelease = 'when-idle'\nidle_time = '0s'";
+    let mut world = World::new(settings, 1);
+    world.jobs(1, 0).run(620, 10);
+    assert_eq!(world.ids(), ["w1", "w2"]);
+    world.jobs(0, 1).run(20, 10);
+    assert_eq!(world.ids(), ["w2"]);
+}

@@ -250,3 +250,19 @@ fn a_new_worker_with_an_old_id_is_not_ready_on_its_forerunners_report() {
     world.fleet().workers.insert(0, Worker { state: WorkerState::InService, launched, ..old });
     assert_eq!(world.after(10).decide().summary.booting, 1);
 }
+
+#[test]
+fn a_gap_among_numbered_workers_is_not_closed_by_ending_the_last() {
+    let mut world = fleet_of(Victims::Last, "workers = 'agent'", 3);
+    world.report("w3").busy = None;
+    world.run(600, 10);
+    world.fleet().workers.remove(0);
+    assert_eq!(world.after(10).decide().resize_to(), None);
+
+    world.fleet().launch_failure = Some("exceeded quota".into());
+    world.run(600, 10);
+    assert_eq!(world.desired(), 3, "w3 may be busy");
+    world.report("w3").busy = Some(0);
+    world.run(60, 10);
+    assert_eq!(world.desired(), 1);
+}
