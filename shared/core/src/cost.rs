@@ -30,7 +30,7 @@ pub const ALARMS: u32 = 7;
 pub const WRITES_PER_TICK: u32 = 2;
 pub const WRITES_PER_READING: u32 = 1;
 /// A pool's item, in the kilobytes by which writes are billed.
-pub const ITEM_KB: f64 = 2.0;
+pub const ITEM_KB: f64 = 3.0;
 /// What the wait-target rule has learned makes it larger.
 const WAIT_TARGET_ITEM_KB: f64 = 4.0;
 

@@ -8,6 +8,7 @@ use headcount_core::config::Config;
 use headcount_core::{FleetReading, Observation, QueueReading, Timestamp, decide};
 use headcount_tests::aws::Fault;
 use headcount_tests::lambda::text_of;
+use regex::Regex;
 
 use crate::step_policy::{StepPolicy, template};
 use crate::world::{World, assert_says, pool_toml};
@@ -39,6 +40,7 @@ impl Loop {
         let mut sizes = Vec::new();
         for _ in 0..minutes {
             self.minute += 1;
+            self.keep_workers_busy().await?;
             if self.publisher_lives {
                 self.world.stack.set_clock(Timestamp::from_second(self.minute * 60 + 1)?);
                 self.world.stack.publish().await?;
@@ -59,6 +61,17 @@ impl Loop {
             sizes.push(size);
         }
         Ok(sizes)
+    }
+
+    /// Every worker has a job in flight, as a fleet that stands idle beside waiting jobs is not grown.
+    async fn keep_workers_busy(&self) -> Result<()> {
+        let in_flight = Regex::new(r#"NotVisible": *"0""#)?;
+        let busy = format!(r#"NotVisible":"{}""#, self.world.desired().await?);
+        let edit = Fault::edit(move |reply| in_flight.replace(&reply, &busy).into_owned());
+        for proxy in [&self.world.scaler_calls, &self.world.publisher_calls] {
+            proxy.inject("GetQueueAttributes", edit.clone());
+        }
+        Ok(())
     }
 
     fn resizes_by_scaler(&self) -> usize {

@@ -47,6 +47,7 @@ fn is_unscoped(action: &str) -> bool {
 /// Whether the pool is steered without it, though less well.
 pub(super) fn is_optional(action: &str) -> bool {
     let lists: &[&[&str]] = &[
+        &[sqs::GET_METRIC],
         #[cfg(feature = "ecs")]
         crate::ecs::OPTIONAL_ACTIONS,
         #[cfg(feature = "spot-fleet")]

@@ -24,7 +24,7 @@ use address::Located;
 
 const GET_ATTRIBUTES: &str = "sqs:GetQueueAttributes";
 const RECEIVE: &str = "sqs:ReceiveMessage";
-const GET_METRIC: &str = "cloudwatch:GetMetricStatistics";
+pub(crate) const GET_METRIC: &str = "cloudwatch:GetMetricStatistics";
 
 const COUNTS: [Attribute; 3] = [
     Attribute::ApproximateNumberOfMessages,
@@ -35,9 +35,10 @@ const COUNTS: [Attribute; 3] = [
 /// The IAM actions that watching this queue for this pool calls. `status` and the publisher also read its age.
 pub fn actions(pool: &Pool, queue: &SqsQueue) -> Vec<&'static str> {
     let extras = QueueExtras::for_pool(pool);
+    let heeds_age = matches!(&pool.rule, Rule::QueueSize(rule) if rule.max_wait.0.is_some());
     let some = [
         address::action(&queue.url),
-        (extras.age || extras.rates).then_some(GET_METRIC),
+        (extras.age || extras.rates || heeds_age).then_some(GET_METRIC),
         extras.sample.then_some(RECEIVE),
     ];
     [GET_ATTRIBUTES].into_iter().chain(some.into_iter().flatten()).collect()
