@@ -30,7 +30,7 @@ pub const ALARMS: u32 = 7;
 pub const WRITES_PER_TICK: u32 = 2;
 pub const WRITES_PER_READING: u32 = 1;
 /// A pool's item, in the kilobytes by which writes are billed.
-pub const ITEM_KB: f64 = 3.0;
+pub const ITEM_KB: f64 = 2.0;
 /// What the wait-target rule has learned makes it larger.
 const WAIT_TARGET_ITEM_KB: f64 = 4.0;
 
@@ -137,10 +137,13 @@ fn series(pool: &Pool, deployment: Deployment) -> f64 {
 }
 
 /// The publisher reads SQS's age while jobs wait. So does item-age, and wait-target without agents reads two rates.
-/// Queue-size reads all three once jobs have been waiting for half of `max_wait`.
+/// Queue-size reads all three when the counts show a job as overdue, which in a moving queue is once in `max_wait`.
 fn metric_reads_per_minute(pool: &Pool) -> f64 {
     match &pool.rule {
-        Rule::QueueSize(rule) if rule.max_wait.0.is_some() => BUSY_SHARE + 3.0 * LONG_WAIT_SHARE,
+        Rule::QueueSize(rule) => {
+            let looks = rule.max_wait.0.map_or(0.0, |max_wait| (60.0 / max_wait.0.as_secs_f64()).min(1.0));
+            BUSY_SHARE + 3.0 * looks * LONG_WAIT_SHARE
+        }
         Rule::ItemAge(_) => 2.0 * BUSY_SHARE,
         Rule::WaitTarget(_) if !pool.has_agents() => BUSY_SHARE + 2.0,
         _ => BUSY_SHARE,

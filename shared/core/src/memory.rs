@@ -12,7 +12,6 @@ use crate::doubt::Doubts;
 use crate::liveness::Liveness;
 use crate::release::ReleaseMemory;
 use crate::rules::{Step, queue_size, wait_target};
-use crate::time::since;
 use crate::unheld::Unheld;
 use crate::{Action, Worker, boot, progress};
 
@@ -39,21 +38,30 @@ pub struct Memory {
     pub(crate) agents_since: Option<Timestamp>,
     pub(crate) release: ReleaseMemory,
     pub(crate) progress: progress::Progress,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) wait_target: wait_target::Learned,
     /// Whoever takes the plan's actions adds those that get no answer.
+    #[serde(skip_serializing_if = "is_default")]
     pub doubts: Doubts,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) clock_steps: Steps,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) liveness: Liveness,
     /// Some of its agents are guards, which cannot count jobs.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) guarded: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) unheld: Option<Unheld>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) queue_size: Option<queue_size::Waits>,
     /// When the fleet last refused to grow, and the largest size that it took.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) largest_taken: Option<(Timestamp, u32)>,
+}
+
+/// Writes are billed by size, so what says nothing is left out.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Memory {
@@ -90,9 +98,8 @@ impl Memory {
 
     /// Whether the rule has a use for the queues' own rates and ages just now. They cost money to read.
     pub fn wants_rates(&self, pool: &Pool, now: Timestamp) -> bool {
-        let has_waited = |limit: Duration| self.waiting_since.is_some_and(|at| since(at, now) >= limit / 2);
         match &pool.rule {
-            Rule::QueueSize(rule) => rule.max_wait.0.is_some_and(|max_wait| has_waited(max_wait.0)),
+            Rule::QueueSize(rule) => self.queue_size.as_ref().is_some_and(|waits| waits.may_be_overdue(rule, now)),
             Rule::WaitTarget(_) => self.guarded,
             _ => false,
         }
@@ -122,6 +129,9 @@ impl Memory {
         }
         if action.shrinks() && !may_have_taken_effect {
             self.release.not_done(action);
+        }
+        if action.shrinks() && may_have_taken_effect {
+            self.release.may_have_lowered();
         }
     }
 

@@ -165,7 +165,7 @@ async fn a_failed_launch_is_explained_from_one_page_of_history() {
 
     let failed = Reason::LaunchFailed { missing: 1, cause: "InsufficientInstanceCapacity".to_owned() };
     assert_reason(&rig.tick(&rig.engine("")).await, |it| *it == failed);
-    assert_eq!((rig.proxy.count("DescribeScalingActivities"), rig.desired().await), (1, 2), "it asks for no more");
+    assert_eq!((rig.proxy.count("DescribeScalingActivities"), rig.desired().await), (1, 3));
 }
 
 #[tokio::test]

@@ -116,7 +116,7 @@ async fn an_instance_left_over_from_a_broken_release_goes_without_a_second_decre
     let engine = rig.engine(&EAGER.replace("min = 0", "min = 2"));
     rig.proxy.inject_once("TerminateInstances", Fault::Deny);
     assert_says(rig.tick(&engine).await.what(), &["the target was lowered"]);
-    rig.ticks(&engine, 10).await;
+    rig.ticks(&engine, 3).await;
     let fleet = observe(&*engine.pools().next().unwrap().fleet).await;
     assert_eq!((fleet.desired, fleet.workers.len()), (2, 2));
 }

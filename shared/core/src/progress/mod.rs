@@ -80,6 +80,7 @@ struct Spell {
     slack: Slack,
     failures: Option<Failures>,
     launches: Launches,
+    #[serde(skip_serializing_if = "crate::memory::is_default")]
     trial: Trial,
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Quiet;
 use crate::clock::{Steps, apart, no_later_than};
+use crate::memory::is_default;
 use crate::situation::Situation;
 use crate::time::{HOUR, since};
 use crate::{Action, FleetReading, Owner, Worker, WorkerId};
@@ -32,21 +33,22 @@ pub(crate) struct ReleaseMemory {
     /// A fading mean of the running jobs that no agent reports.
     pub(super) unexplained: f32,
     /// Workers with an agent that were lately released, to tell each from a new worker with its id.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "is_default")]
     lives: BTreeMap<WorkerId, Life>,
     /// Since when the fleet has had more workers than it desires.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) excess_since: Option<Timestamp>,
     /// That is because somebody lowered the desired size.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) was_lowered: bool,
     /// The ticks that have cancelled a drain since the last release.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) recalls: u32,
     /// When a fleet that picks its victims was last resized with all its agents drained, and to what.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) shrinking: Option<(Timestamp, u32)>,
     /// When something else undid a release, in the last hour.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "is_default")]
     undone_at: Vec<Timestamp>,
 }
 
@@ -119,6 +121,11 @@ impl ReleaseMemory {
         if self.sent.is_empty() {
             self.shrunk_at = None;
         }
+    }
+
+    /// A release that broke off may have lowered the size and left its worker running.
+    pub fn may_have_lowered(&mut self) {
+        self.was_lowered = true;
     }
 
     /// Somebody else has changed the desired size.

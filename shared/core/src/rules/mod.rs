@@ -60,7 +60,10 @@ pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut V
         // Where no job has been seen to run, the workers may only be hiding theirs. So the fleet may double once.
         let is_unsure = verdict.work_is_hidden && matches!(finding, Finding::IdleBesideBacklog { .. });
         let ceiling = if is_unsure { ceiling.max(ceiling.saturating_sub(1).saturating_mul(2)) } else { ceiling };
-        if demand.grow_to.min(situation.limits.max) > ceiling {
+        // A rule that names a size asks for no more while launches fail, and has its workers as soon as they succeed.
+        let names_a_size = matches!(situation.pool.rule, Rule::QueueSize(_) | Rule::Ratios(_));
+        let is_harmless = names_a_size && matches!(finding, Finding::NoCapacity { .. });
+        if demand.grow_to.min(situation.limits.max) > ceiling && !is_harmless {
             // The rule's `keep` stands: a stall is a cause to buy no more, and not to let workers go.
             demand.keep = demand.keep.max(demand.grow_to);
             demand.grow_to = ceiling;

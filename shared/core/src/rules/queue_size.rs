@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::Demand;
 use super::backlog::Backlog;
-use crate::Reason;
 use crate::config::QueueSize;
 use crate::load::workers_for;
 use crate::progress::{Verdict, deletions_per_s};
 use crate::situation::Situation;
 use crate::tally::Meter;
 use crate::time::since;
+use crate::{AgeSource, Reason};
 
 /// A fleet that has only just begun to run jobs has this long to show that they are short.
 const FIRST_JOBS: Duration = Duration::from_secs(60);
+/// Reading the queues and the fleet takes no longer than this.
+const READING_TIME: Duration = Duration::from_secs(12);
 /// Where jobs come and go at random, the count swings by about the square root of the number that start. The smaller
 /// of two opposite swings, squared, is about a third of that number.
 const STARTS_PER_SQUARED_SWING: f64 = 3.0;
@@ -58,6 +60,7 @@ pub(super) fn demand(
     };
     let waits = waits.get_or_insert_with(|| Waits { at: situation.now, ..Waits::default() });
     waits.observe(situation, verdict);
+    waits.correct(situation, max_wait);
     let overdue = waits.overdue(situation, max_wait);
     let Some(busy) = busy_slots(situation, verdict).filter(|_| overdue > 0) else { return Demand::exactly(by_depth) };
     let by_age = workers_for(busy.saturating_add(overdue), situation.load.slots).saturating_add(verdict.dead_workers);
@@ -82,6 +85,14 @@ fn busy_slots(situation: &Situation, verdict: &Verdict) -> Option<u64> {
 }
 
 impl Waits {
+    /// Whether the counts will now show a job as overdue, which the queue's own figures should confirm.
+    pub fn may_be_overdue(&self, rule: &QueueSize, now: Timestamp) -> bool {
+        let oldest = self.backlog.cohorts().next().map(|(age, _)| age + since(self.at, now).as_secs_f64());
+        // The decision comes a moment after the reading.
+        let oldest = oldest.map(|age| age + READING_TIME.as_secs_f64());
+        rule.max_wait.0.zip(oldest).is_some_and(|(max_wait, oldest)| oldest >= max_wait.0.as_secs_f64())
+    }
+
     fn observe(&mut self, situation: &Situation, verdict: &Verdict) {
         let (now, waiting) = (situation.now, situation.load.waiting as f64);
         let elapsed = since(std::mem::replace(&mut self.at, now), now).as_secs_f64();
@@ -90,8 +101,6 @@ impl Waits {
         let started = match self.meter.read(situation.tally()) {
             Some(gain) => gain.started,
             None if is_first => 0.0,
-            // The queue's own rate is taken off later.
-            None if situation.observation.queues.iter().flatten().all(|queue| !queue.rates.is_empty()) => 0.0,
             None => self.starts_from_counts(rise.round() as i64),
         };
         // Each job counts from the reading that first showed it, so no wait is overstated.
@@ -116,17 +125,28 @@ impl Waits {
         rise.saturating_neg().max(0) as f64 + STARTS_PER_SQUARED_SWING * smaller * (smaller - 1.0).max(0.0)
     }
 
+    /// Starts the count of waits afresh if the queue's own figures say that no job can have waited for `max_wait`.
+    fn correct(&mut self, situation: &Situation, max_wait: Duration) {
+        let is_too_young = situation.age_source != AgeSource::Waiting && situation.age < max_wait;
+        if (is_too_young && self.by_counts(max_wait) > 0.0) || by_rate(situation, max_wait) <= 0.0 {
+            self.backlog.leave(0.0, |_, _| {});
+            self.backlog.join(0.0, situation.load.waiting as f64, 0.0);
+        }
+    }
+
+    fn by_counts(&self, max_wait: Duration) -> f64 {
+        self.backlog.cohorts().filter(|&(age, _)| age >= max_wait.as_secs_f64()).map(|(_, jobs)| jobs).sum()
+    }
+
     /// The jobs that every source agrees have waited for `max_wait`.
     fn overdue(&self, situation: &Situation, max_wait: Duration) -> u64 {
         let has_just_begun = self.idle_at.is_some_and(|at| since(at, situation.now) < FIRST_JOBS.min(max_wait / 4));
-        if situation.age < max_wait || has_just_begun {
-            return 0;
-        }
-        let limit = max_wait.as_secs_f64();
-        let by_counts: f64 = self.backlog.cohorts().filter(|&(age, _)| age >= limit).map(|(_, jobs)| jobs).sum();
-        // The jobs that the queue says it gets through in that time have not waited so long.
-        let by_rate = situation.load.waiting as f64 - deletions_per_s(situation) * limit;
-        let overdue = if situation.agents_count_jobs() { by_counts } else { by_counts.min(by_rate) };
-        overdue.round() as u64
+        if has_just_begun { 0 } else { self.by_counts(max_wait).min(by_rate(situation, max_wait)).round() as u64 }
     }
+}
+
+/// The waiting jobs beyond those that the queue says it gets through in `max_wait`. Agents' counts are fresher.
+fn by_rate(situation: &Situation, max_wait: Duration) -> f64 {
+    let rate = if situation.agents_count_jobs() { 0.0 } else { deletions_per_s(situation) };
+    situation.load.waiting as f64 - rate * max_wait.as_secs_f64()
 }

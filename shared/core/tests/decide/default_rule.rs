@@ -166,3 +166,18 @@ fn where_every_worker_reports_their_word_counts_over_the_queues() {
         assert!(world.ids().len() >= 6, "{rule}: a worker with no agent may have the jobs");
     }
 }
+
+#[test]
+fn a_moving_queues_own_figures_are_paid_for_once_in_max_wait() {
+    let mut world = World::new("", 1);
+    let mut readings = 0;
+    for _ in 0..60 {
+        world.after(60).jobs(8, 1);
+        if world.memory.wants_rates(&world.pool, world.now) {
+            readings += 1;
+            world.queue().rates = vec![MinuteRates { start: world.now, sent: 30.0, deleted: 30.0 }];
+        }
+        world.tick();
+    }
+    assert_eq!((world.desired(), readings), (1, 11));
+}
