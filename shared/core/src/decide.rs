@@ -57,7 +57,7 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
     if agents == pool.has_agents() {
         liveness.observe(pool, fleet, boot_time, last_tick, now);
     }
-    memory.release.observe_lives(fleet);
+    memory.release.observe_departures(fleet, now);
     let census = Census::take(fleet, Judge { pool, load: &load, memory, liveness: &liveness, agents, now });
     weigh_agents_word(pool, &load, &census, agents, memory, now);
     let limits = Limits::new(pool, observation, fleet, &load, boot_time, now);

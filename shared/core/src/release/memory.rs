@@ -1,6 +1,6 @@
 //! What the release remembers from one tick to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -15,6 +15,8 @@ use crate::{Action, FleetReading, Owner, Worker, WorkerId};
 
 /// The most releases that are followed to their end, so that the state fits in one item.
 const MOST_LIVES: usize = 500;
+/// Once a reading has lacked a worker this long after its release, no later one lists it.
+const STALEST_READING: Duration = Duration::from_secs(20);
 /// Growth from outside this soon after a release undoes it. So many times in an hour, it is another scaler's doing.
 const UNDONE_WITHIN: Duration = Duration::from_secs(600);
 const CONTESTED_AT: usize = 3;
@@ -74,9 +76,15 @@ impl ReleaseMemory {
         self.undone_at.retain(|&at| apart(at, now) < HOUR);
     }
 
-    pub fn observe_lives(&mut self, fleet: &FleetReading) {
-        for (id, life) in self.lives.iter_mut().filter(|(_, life)| life.has_ended && !life.has_left) {
-            life.has_left = fleet.workers.iter().all(|worker| worker.id != *id);
+    /// Notes which of the workers that were released have left the fleet.
+    pub fn observe_departures(&mut self, fleet: &FleetReading, now: Timestamp) {
+        if self.lives.is_empty() && self.sent.is_empty() {
+            return;
+        }
+        let listed: HashSet<&WorkerId> = fleet.workers.iter().map(|worker| &worker.id).collect();
+        self.sent.retain(|id, at| listed.contains(id) || apart(*at, now) < STALEST_READING);
+        for (id, life) in self.lives.iter_mut().filter(|(_, life)| life.has_ended) {
+            life.has_left |= !listed.contains(id);
         }
     }
 

@@ -17,6 +17,8 @@ use crate::{AgeSource, Reason};
 
 /// A fleet that has only just begun to run jobs has this long to show that they are short.
 const FIRST_JOBS: Duration = Duration::from_secs(60);
+/// An age that is only a bound comes from a metric, which may be this old.
+const AGE_METRIC_DELAY: Duration = Duration::from_secs(240);
 /// Reading the queues and the fleet takes no longer than this.
 const READING_TIME: Duration = Duration::from_secs(12);
 /// Where jobs come and go at random, the count swings by about the square root of the number that start. The smaller
@@ -127,7 +129,8 @@ impl Waits {
 
     /// Starts the count of waits afresh if the queue's own figures say that no job can have waited for `max_wait`.
     fn correct(&mut self, situation: &Situation, max_wait: Duration) {
-        let is_too_young = situation.age_source != AgeSource::Waiting && situation.age < max_wait;
+        let age = if situation.has_exact_age() { situation.age } else { situation.age + AGE_METRIC_DELAY };
+        let is_too_young = situation.age_source != AgeSource::Waiting && age < max_wait;
         if (is_too_young && self.by_counts(max_wait) > 0.0) || by_rate(situation, max_wait) <= 0.0 {
             self.backlog.leave(0.0, |_, _| {});
             self.backlog.join(0.0, situation.load.waiting as f64, 0.0);

@@ -66,6 +66,9 @@ fn a_queues_own_age_is_believed_both_ways() {
         assert_eq!(world.desired(), size);
     }
     let mut world = World::new("", 1);
+    world.jobs(9, 1).queue().age = Some(OldestAge::AtMost(Duration::from_secs(120)));
+    assert_eq!(world.run(300, 60).resize_to(), Some(10), "a metric that is minutes behind delays nothing");
+    let mut world = World::new("", 1);
     world.jobs(9, 1).queue().age = Some(OldestAge::Exact(Duration::from_secs(900)));
     assert_eq!(world.tick().resize_to(), Some(10));
 }
