@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use headcount_core::handshake::LaneGrant;
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use self::lock::{LockFile, ask};
@@ -58,6 +60,8 @@ pub struct Guard {
     opened: bool,
     /// Since when the worker has not been allowed all its slots.
     denied_since: Option<Instant>,
+    /// The end of the period in which it last was.
+    allowed_until: Option<Timestamp>,
     trouble: Trouble,
 }
 
@@ -77,6 +81,7 @@ impl Guard {
             lanes: BTreeSet::new(),
             opened: false,
             denied_since: None,
+            allowed_until: None,
             trouble: Trouble::default(),
         }
     }
@@ -85,6 +90,7 @@ impl Guard {
     fn may_run(&mut self, orders: &Orders) -> bool {
         if self.queues.iter().all(|queue| orders.allowance(queue, Duration::ZERO).limit >= self.slots) {
             self.denied_since = None;
+            self.allowed_until = self.granted_lanes(orders).filter_map(|lane| lane.until).min();
             return true;
         }
         let denied_since = *self.denied_since.get_or_insert_with(|| {
@@ -98,11 +104,13 @@ impl Guard {
     /// Whether a profile's hours or its limit for one worker forbid it. A first grant that has yet to come, or a part
     /// of a cluster cap, may change at the next tick.
     fn is_shut_by_profile(&self, orders: &Orders) -> bool {
-        let mut lanes = self.queues.iter().filter_map(|queue| orders.grant()?.lane_of(queue));
-        lanes.any(|lane| {
-            let is_over = lane.until.is_some_and(|until| orders.now >= until);
-            is_over || (lane.reserved.is_none() && lane.limit < self.slots)
-        })
+        let is_over = |until: Option<Timestamp>| until.is_some_and(|until| orders.now >= until);
+        let is_shut = |lane: &LaneGrant| is_over(lane.until) || (lane.reserved.is_none() && lane.limit < self.slots);
+        is_over(self.allowed_until) || self.granted_lanes(orders).any(is_shut)
+    }
+
+    fn granted_lanes<'a>(&'a self, orders: &'a Orders) -> impl Iterator<Item = &'a LaneGrant> {
+        self.queues.iter().filter_map(|queue| orders.grant()?.lane_of(queue))
     }
 
     /// What in the guard's own arguments keeps the worker from running.

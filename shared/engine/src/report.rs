@@ -73,7 +73,7 @@ pub struct Outcome {
 pub enum Effect {
     Done,
     DryRun,
-    /// The fleet refused the size that was asked for, and took this smaller one.
+    /// The fleet refused the size that was asked for, and took this smaller one. `failure` ended the search.
     Partly {
         size: u32,
         failure: Failure,

@@ -267,7 +267,9 @@ fn remember(turn: &mut Turn<'_>, outcomes: &[Outcome], now: Timestamp) {
                 memory.doubts.add(action, fleet, now);
                 memory.doubts.add_size(size + 1, now);
             }
-            (_, Effect::Partly { size, .. }) => memory.refused_to_grow(*size, now),
+            (_, Effect::Partly { size, failure }) if failure.kind == FailureKind::Refused => {
+                memory.refused_to_grow(*size, now)
+            }
             (Action::Resize { from, to, .. }, Effect::Failed { failure })
                 if to > from && failure.kind == FailureKind::Refused && memory.has_stopped_at(*from) =>
             {

@@ -35,7 +35,7 @@ pub fn start(machine: Machine, cloud: &mut Cloud, clock: Arc<dyn Clock>) -> Abor
     if mode == Mode::Guard {
         let intake = stock::Intake::default();
         let guard = Unhurried(Guard::new(Box::new(intake.clone()), names.collect(), pool.slots));
-        return tokio::spawn(join(agent.run(guard, pending()), stock::work(machine, intake))).abort_handle();
+        return world.spawn(join(agent.run(guard, pending()), stock::work(machine, intake)));
     }
     let jobs = Jobs::new(Settings {
         queues: names.map(|name| Arc::new(RemoteQueue { world: world.clone(), name }) as Arc<dyn JobQueue>).collect(),
@@ -44,7 +44,7 @@ pub fn start(machine: Machine, cloud: &mut Cloud, clock: Arc<dyn Clock>) -> Abor
         job_timeout: None,
         seed: cloud.rng.u64(..),
     });
-    tokio::spawn(agent.run(jobs, pending())).abort_handle()
+    world.spawn(agent.run(jobs, pending()))
 }
 
 #[async_trait]

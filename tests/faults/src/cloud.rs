@@ -1,14 +1,17 @@
 //! All that exists in a run, behind one lock, and the record of what went wrong.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::FutureExt;
 use headcount_core::Timestamp;
 use headcount_engine::Clock;
 use headcount_engine::store::MemoryStore;
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::platform::Fleet;
@@ -73,6 +76,17 @@ impl World {
             )
         });
         Self { cloud: Arc::new(Mutex::new(cloud)), scenario, store: Arc::default(), handshake }
+    }
+
+    /// Starts a task whose panic is a violation. The runtime would only print it.
+    pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) -> AbortHandle {
+        let world = self.clone();
+        let watched = async move {
+            if AssertUnwindSafe(task).catch_unwind().await.is_err() {
+                world.lock().violation(Promise::NoPanic, "a task panicked".to_owned());
+            }
+        };
+        tokio::spawn(watched).abort_handle()
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Cloud> {

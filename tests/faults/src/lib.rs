@@ -84,12 +84,12 @@ pub fn run(seed: u64, handshake: Handshake, narrate: bool) -> Findings {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime without I/O needs no resources").block_on(async {
         let world = World::new(seed, handshake, narrate);
-        tokio::spawn(platform::reconcile_forever(world.clone()));
-        tokio::spawn(scaler::tick_forever(world.clone()));
-        tokio::spawn(storm::send_jobs(world.clone()));
-        tokio::spawn(storm::break_things(world.clone()));
+        world.spawn(platform::reconcile_forever(world.clone()));
+        world.spawn(scaler::tick_forever(world.clone()));
+        world.spawn(storm::send_jobs(world.clone()));
+        world.spawn(storm::break_things(world.clone()));
         if world.scenario.has_rival {
-            tokio::spawn(scaler::rival(world.clone()));
+            world.spawn(scaler::rival(world.clone()));
         }
         sleep(STORM).await;
         world.lock().stormy = false;

@@ -32,11 +32,11 @@ pub async fn tick_forever(world: World) {
                 // A tick's calls take some 50 ms each, so this ends it between any two, or during one.
                 let life =
                     if cloud.fault("scaler crash", 0.06) { cloud.between(0.0, 0.7) } else { Duration::from_secs(3600) };
-                let world = world.clone();
-                tokio::spawn(async move {
+                let checker = world.clone();
+                world.spawn(async move {
                     sleep(late).await;
                     for report in timeout(life, engine.tick()).await.iter().flatten() {
-                        checks::decision_is_sound(&mut world.lock(), report);
+                        checks::decision_is_sound(&mut checker.lock(), report);
                     }
                 });
             }

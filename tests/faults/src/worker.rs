@@ -120,7 +120,7 @@ impl Instance {
             };
             self.program = Some(match world.scenario.mode {
                 Mode::Run | Mode::Guard => agent::start(machine, cloud, Arc::clone(&self.clock)),
-                _ => tokio::spawn(stock::work(machine, stock::Intake::open())).abort_handle(),
+                _ => world.spawn(stock::work(machine, stock::Intake::open())),
             });
             self.came_up.get_or_insert(Instant::now());
             self.worker.trouble.take_if(|_| self.replaced_at.is_none());

@@ -46,7 +46,8 @@ impl Driver {
     }
 
     async fn with_key(name: &'static str) -> Result<Self> {
-        Self::start(name, format!(r#"connection_string = "env:{}""#, AZURITE.connection_string()), Azurite::KEY).await
+        Self::start(name, format!(r#"connection_string = "{}""#, literal(&AZURITE.connection_string())), Azurite::KEY)
+            .await
     }
 
     async fn call(&self, method: Method, path: &str, query: &[(&str, &str)], body: &str) -> Result<String> {
@@ -117,7 +118,7 @@ async fn a_connection_string_keeps_the_contract() -> Result<()> {
 #[tokio::test]
 async fn a_read_only_signature_keeps_the_contract() -> Result<()> {
     let sas = sas("r")?;
-    let sign_in = format!(r#"url = "{}", sas = "env:?{sas}""#, AZURITE.url());
+    let sign_in = format!(r#"url = "{}", sas = "{}""#, AZURITE.url(), literal(&format!("?{sas}")));
     check_queue(Driver::start("by-signature", sign_in, sas.rsplit("sig=").next().unwrap_or_default()).await?).await
 }
 

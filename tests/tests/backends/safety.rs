@@ -26,9 +26,10 @@ pub async fn read_all(url: &str, more: &str) -> Result<Vec<Failure>> {
     let queues = [
         format!(r#"kind = "rabbitmq", url = "{url}", name = "a", password = "env:{SECRET}""#),
         format!(r#"kind = "nsq", nsqd = "{url}", topic = "a", channel = "b""#),
-        format!(r#"kind = "azure", url = "{url}", name = "a", sas = "env:sv=1&sig={SECRET}""#),
+        format!(r#"kind = "azure", url = "{url}", name = "a", sas = "{}""#, literal(&format!("sv=1&sig={SECRET}"))),
         format!(
-            r#"kind = "azure", name = "a", connection_string = "env:QueueEndpoint={url};AccountName=a;AccountKey={SECRET}""#
+            r#"kind = "azure", name = "a", connection_string = "{}""#,
+            literal(&format!("QueueEndpoint={url};AccountName=a;AccountKey={SECRET}"))
         ),
     ];
     let fleets = [

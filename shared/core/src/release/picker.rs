@@ -36,6 +36,7 @@ pub(super) fn choose<'a>(
         capacity: spare,
         ready,
         surely_up: ready - unproven,
+        size: room.size,
         above_size: census.live.saturating_sub(room.size),
     };
     let unlaunched = room.size.saturating_sub(census.live);
@@ -61,7 +62,8 @@ struct Spare {
     ready: i64,
     /// Leaves out the ready workers that [`may_be_booting`].
     surely_up: i64,
-    /// Live workers beyond the desired size.
+    /// The desired size, and the live workers beyond it.
+    size: u32,
     above_size: u32,
 }
 
@@ -92,14 +94,16 @@ impl Picker<'_> {
             let is_ready = candidate.standing == Standing::Ready;
             let shrink = match cause {
                 Cause::AboveDesired => false,
+                // The fleet has replaced it already.
+                _ if !is_ready && spare.above_size > 0 => false,
                 Cause::OverLimit => true,
                 _ if is_ready => spare.capacity > 0,
-                // The fleet has replaced it already.
-                _ if spare.above_size > 0 => false,
                 Cause::CannotWork => true,
                 // It does no work, so a stand-in that is on its way is enough.
                 _ => spare.capacity + i64::from(*unlaunched) >= 0,
             };
+            let shrink = shrink && spare.size > 0;
+            spare.size -= u32::from(shrink);
             spare.capacity -= i64::from(is_ready && shrink);
             spare.ready -= i64::from(is_ready);
             spare.surely_up -= i64::from(is_ready && !may_be_booting(situation, &candidate));
@@ -123,6 +127,10 @@ impl Picker<'_> {
             if excess > 0 && is_excess && (is_spare || (candidate.worker.outdated && spare.ready > 0)) {
                 excess -= 1;
                 return Some(Cause::AboveDesired);
+            }
+            if candidate.standing != Standing::Ready && spare.above_size > 0 {
+                // Its going would not lower the size.
+                return None;
             }
             // A limit must hold even so, but not at a ready worker's cost while a booting one can go in its place.
             let may_be_booting = census.booting + (spare.ready - spare.surely_up).max(0) as u32;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::config::{Pool, Release, Rule};
+use crate::liveness::NEAR;
 use crate::time::since;
 use crate::{Billing, Worker};
 
@@ -40,7 +41,10 @@ impl Window {
     /// The minute of the hour, or else the time until the window opens.
     #[inline]
     pub fn check(self, launched: Timestamp, now: Timestamp, needs_handshake: bool) -> Result<u32, Duration> {
-        let second = since(launched, now).as_secs() % HOUR_S;
+        // A launch far in our future means a wrong clock. The hours are then counted back from it, so that one ends.
+        let ahead = since(now, launched);
+        let age_s = if ahead > NEAR { HOUR_S - ahead.as_secs() % HOUR_S } else { since(launched, now).as_secs() };
+        let second = age_s % HOUR_S;
         let closes = if needs_handshake { self.closes - HANDSHAKE_S } else { self.closes };
         match (self.opens..closes).contains(&second) {
             true => Ok(second as u32 / 60),

@@ -90,3 +90,11 @@ fn calls_settle_under_a_schedule_that_is_far_slower_than_the_interval() {
     world.run(1800, 900);
     assert_eq!(world.worker("w1").agent.drain, None);
 }
+
+#[test]
+fn a_clock_that_is_far_behind_the_fleets_still_finds_the_end_of_an_hour() {
+    let mut world = World::new("", 2);
+    world.now -= DAY;
+    world.run(3600, 60);
+    assert_eq!(world.desired(), 1);
+}

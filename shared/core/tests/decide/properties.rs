@@ -82,3 +82,31 @@ proptest! {
         prop_assert_eq!(world.desired(), world.pool.min);
     }
 }
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    /// Workers are healthy, troubled or booting, and the fleet may be above or below its desired size.
+    #[test]
+    fn no_mix_of_workers_takes_a_fleet_below_what_it_keeps(
+        workers in prop::collection::vec(0..4u8, 0..9),
+        desired in 0..9u32,
+        (min, share) in (0..3u32, prop::option::of(2..9u32)),
+        victims in select(vec![Victims::Named, Victims::Last, Victims::Any]),
+        mode in select(vec!["unknown", "agent", "interruptible"]),
+    ) {
+        let settings = format!("workers = '{mode}'\nmin = {min}\nrelease = 'when-idle'\nidle_time = '0s'");
+        let mut world = World::new(&settings, workers.len() as u32);
+        world.fleet().victims = victims;
+        world.fleet().desired = desired.max(min);
+        world.seen.share = share.map(|entitled| budget::Share { entitled, available: entitled });
+        for (worker, kind) in world.fleet().workers.iter_mut().zip(workers) {
+            worker.trouble = (kind == 0).then(|| "Unhealthy".to_owned());
+            worker.state = if kind == 1 { WorkerState::Booting } else { WorkerState::InService };
+        }
+        for _ in 0..8 {
+            let plan = world.confirm().after(60).tick();
+            prop_assert!(world.desired() >= min, "{}", why(&plan));
+        }
+    }
+}

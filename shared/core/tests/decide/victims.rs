@@ -266,3 +266,12 @@ fn a_gap_among_numbered_workers_is_not_closed_by_ending_the_last() {
     world.run(60, 10);
     assert_eq!(world.desired(), 1);
 }
+
+#[test]
+fn an_unhealthy_worker_that_is_already_replaced_does_not_count_toward_a_limit() {
+    let mut world = World::new(&format!("{AT_ONCE}\nworkers = 'interruptible'"), 6);
+    (world.fleet().desired, world.worker("w1").trouble) = (5, Some("Unhealthy".into()));
+    world.seen.share = Some(budget::Share { entitled: 2, available: 2 });
+    world.tick();
+    assert_eq!((world.desired(), world.ids().len()), (1, 1));
+}

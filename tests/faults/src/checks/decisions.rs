@@ -104,7 +104,7 @@ fn busy_fleet_is_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
         match action {
             Action::Drain { worker, swap: Swap { from: None, .. } }
                 if cloud.scenario.mode == Mode::Guard
-                    && summary.waiting > Some(0)
+                    && summary.waiting > Some(summary.held)
                     && is_sound(worker)
                     && has_come_up(worker) =>
             {
