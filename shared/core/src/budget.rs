@@ -38,11 +38,10 @@ pub fn share_out(budget: u32, bids: &[Bid]) -> Vec<Share> {
     let is_overdrawn = bids.iter().map(|bid| u64::from(bid.size)).sum::<u64>() > u64::from(budget);
     let any_is_unknown = bids.iter().any(|bid| bid.seen.is_none());
     let share = |(bid, (entitled, available)): (&Bid, (u32, u32))| {
-        let seen = bid.seen.unwrap_or(0);
-        // A size that was lately asked for counts against the others, but is no right to ask again.
-        let available = available.min(entitled).min(if is_overdrawn { seen } else { u32::MAX });
+        // A size that counts against the others may have no workers behind it, and is then no right to ask for them.
+        let available = if is_overdrawn { 0 } else { available.min(entitled) };
         // A guess at one pool's size may stop the others' growth, and never takes their workers.
-        let kept = if any_is_unknown { seen } else { 0 };
+        let kept = if any_is_unknown { bid.seen.unwrap_or(0) } else { 0 };
         Share { entitled: entitled.max(kept), available }
     };
     bids.iter().zip(entitled.into_iter().zip(available)).map(share).collect()

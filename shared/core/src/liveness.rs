@@ -73,8 +73,11 @@ impl Liveness {
                 continue;
             }
             // At the last tick it was young, or up, or elsewhere, such as in a warm pool, however old its launch.
+            // After a gap it may have joined just now.
             let last_tick = last_tick.unwrap_or(now);
-            let began = was_young_at(last_tick).unwrap_or(last_tick).as_second();
+            let is_new = |launched: &Timestamp| *launched > last_tick && *launched <= now;
+            let launch = was_young_at(last_tick).or(worker.launched.filter(is_new));
+            let began = launch.unwrap_or(last_tick.max(now - usual_boot)).as_second();
             let began = down_since.get(&worker.id).copied().unwrap_or(began);
             // A later launch is a new life. One in our future says only that the clocks differ.
             let launched = worker.launched.filter(|&at| at <= now).map_or(began, Timestamp::as_second);

@@ -94,5 +94,7 @@ fn size_in_doubt(situation: &Situation) -> Option<u32> {
         || pool.fleet.is_ec2()
         || pool.fleet.lets_jobs_finish()
         || situation.fleet.workers.iter().any(|worker| worker.protected.is_some());
-    situation.doubts.sizes.filter(|_| !is_harmless).map(|sizes| sizes.lowest)
+    let lowest = situation.doubts.sizes.filter(|_| !is_harmless)?.lowest;
+    // No size below the min is ever asked for.
+    Some(if lowest < situation.limits.min { 0 } else { lowest })
 }

@@ -143,10 +143,15 @@ impl JobList {
 
     /// For a worker that reads the queue itself: the first job that it may run, which it holds until it says otherwise.
     pub fn take(&mut self) -> Option<u32> {
-        let may_run = |job: &Job| job.waiting_since().is_some() || job.state == State::Abandoned;
-        let (&id, job) = self.jobs.iter_mut().find(|(_, job)| may_run(job))?;
+        let (&id, job) = self.jobs.iter_mut().find(|(_, job)| job.waiting_since().is_some())?;
         job.state = State::Held;
         Some(id)
+    }
+
+    /// A live worker's housekeeping gives abandoned jobs back, whether or not it has a free slot.
+    pub fn restore(&mut self) {
+        let abandoned = self.jobs.values_mut().filter(|job| job.state == State::Abandoned);
+        abandoned.for_each(|job| job.state = State::Due(Instant::now()));
     }
 
     pub fn bring_back_failed_jobs(&mut self) {

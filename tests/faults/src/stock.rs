@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use headcount_agent::guard::Valve;
 use tokio::time::{sleep, timeout};
 
@@ -12,6 +12,7 @@ use crate::scenario::Mode;
 use crate::worker::{Machine, Running};
 
 const POLL: Duration = Duration::from_secs(5);
+const HOUSEKEEPING: Duration = Duration::from_secs(10);
 
 /// Whether the worker takes jobs. As with a stop signal, a close runs its course before the worker opens again.
 #[derive(Clone, Default)]
@@ -47,7 +48,20 @@ impl Valve for Intake {
 pub async fn work(machine: Machine, intake: Intake) {
     let pool = &machine.world.scenario.config.pools[&machine.pool];
     let queue = pool.queues[0].source.name();
-    join_all((0..pool.slots).map(|_| fill_slot(&machine, &intake, queue))).await;
+    let slots = join_all((0..pool.slots).map(|_| fill_slot(&machine, &intake, queue)));
+    join(slots, keep_house(&machine, &intake, queue)).await;
+}
+
+async fn keep_house(machine: &Machine, intake: &Intake, queue: &str) {
+    if !machine.world.scenario.broker_needs_worker {
+        return;
+    }
+    loop {
+        sleep(HOUSEKEEPING).await;
+        if intake.is_open.load(Ordering::Relaxed) {
+            machine.world.lock().queue(queue).restore();
+        }
+    }
 }
 
 async fn fill_slot(machine: &Machine, intake: &Intake, queue: &str) {

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::passwords::{HIDDEN, is_plain};
+use super::passwords::{HIDDEN, holds_password, is_plain};
 use super::{MAX_REGEXP_BYTES, MAX_SPAN_DAYS};
 use crate::time::{Friendly, parse_duration};
 
@@ -152,7 +152,8 @@ impl TryFrom<String> for Pattern {
         if text.len() > MAX_REGEXP_BYTES {
             return Err(format!("the regexp has {} bytes; shorten it to {MAX_REGEXP_BYTES}", text.len()));
         }
-        let shown = if is_plain(&text) { &text } else { HIDDEN };
+        // A pattern is made of the marks that elsewhere make a value doubtful.
+        let shown = if holds_password(&text) { HIDDEN } else { &text };
         let bare = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')).unwrap_or(&text);
         let regex = RegexBuilder::new(bare).size_limit(4 << 20).build().map_err(|error| {
             let error = error.to_string();

@@ -96,3 +96,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn nothing_grows_in_an_overdrawn_budget() {
+    let shares = share_out(6, &[bid(4, 5), bid(3, 2)]);
+    assert_eq!(shares, [Share { entitled: 4, available: 0 }, Share { entitled: 2, available: 0 }]);
+}

@@ -275,3 +275,13 @@ fn an_unhealthy_worker_that_is_already_replaced_does_not_count_toward_a_limit() 
     world.tick();
     assert_eq!((world.desired(), world.ids().len()), (1, 1));
 }
+
+#[test]
+fn a_worker_from_a_warm_pool_that_is_first_seen_after_a_gap_still_has_its_boot() {
+    let mut world = World::new("workers = 'agent'\nmin = 0", 0);
+    world.run(7200, 60);
+    world.after(3600).slow_boot = true;
+    world.apply(&[Action::Resize { from: 0, to: 1, if_quiet: false }]);
+    world.worker("w1").launched = Some(t0());
+    assert_eq!(world.jobs(1, 0).run(600, 60).summary.not_working, 0);
+}

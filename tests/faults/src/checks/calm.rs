@@ -24,11 +24,14 @@ pub fn no_job_starves(cloud: &mut Cloud, calm_since: Instant) {
         let fleet = &cloud.fleets[&pool.name];
         let has_room = fleet.desired < pool.max.min(scenario.largest_size)
             && pool.budget.as_ref().is_none_or(|budget| total < scenario.config.budgets[budget].max);
+        let since = since.max(fleet.watch.full_at.unwrap_or(since));
         let has_worked = |it: &Instance| !it.jobs.is_empty() || it.worked_at.is_some_and(|at| at > since);
         let heeds_age = matches!(pool.rule, Rule::QueueSize(_)) && !pool.has_profiles();
         let all_are_full = fleet.live().all(|instance| instance.jobs.len() as u32 == pool.slots);
         let is_neglected = !fleet.instances.iter().any(has_worked) || (heeds_age && all_are_full);
-        if since.elapsed() > LONGEST_WAIT && has_room && is_neglected {
+        if !has_room {
+            cloud.fleet(&pool.name).watch.full_at = Some(Instant::now());
+        } else if since.elapsed() > LONGEST_WAIT && is_neglected {
             let what = format!("a job of {} has waited 20 minutes, with {} workers desired", pool.name, fleet.desired);
             cloud.violation(Promise::NoStarving, what);
         }

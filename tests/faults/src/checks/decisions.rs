@@ -27,6 +27,8 @@ pub struct Watch {
     pub served: Vec<Worker>,
     /// When the pool last had a cause to want more workers, or more than its budget allows.
     wanted_more_at: Option<Instant>,
+    /// When it last had no room to grow.
+    pub full_at: Option<Instant>,
     recalls: Vec<Instant>,
 }
 
