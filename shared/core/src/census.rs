@@ -97,6 +97,8 @@ pub(crate) struct Census {
     pub unsettled: u32,
     pub outsiders: u32,
 
+    /// Of the troubled, those that are still booting, such as pods that wait for a node.
+    stuck_booting: u32,
     /// Live workers that have a drain, are outdated, or are without protection that they could have.
     pub draining: u32,
     pub outdated: u32,
@@ -132,6 +134,7 @@ impl Census {
             let standing = judge.standing(worker);
             *census.count_of(standing) += 1;
             census.live += 1;
+            census.stuck_booting += u32::from(standing == Standing::Troubled && worker.state == WorkerState::Booting);
             census.draining += u32::from(worker.agent.drain.is_some());
             census.outdated += u32::from(worker.outdated);
             census.unprotected += u32::from(worker.protected == Some(false));
@@ -177,10 +180,12 @@ impl Census {
         size.saturating_sub(self.absent() + self.not_working_within(size) + self.outsiders)
     }
 
-    /// The workers to have beyond `need`, in place of those that are out of action. A stand-in for a worker that does not
-    /// work may well fail alike, so there is one at first, and then as many as have come up.
+    /// The workers to have beyond `need`, in place of those that are out of action. A stand-in for a worker that does
+    /// not work may well fail alike, so there is one at first, and then as many as have come up. One that is stuck in
+    /// its boot has until its deadline, as another would only queue behind it.
     pub fn stand_ins(&self, need: u32, size: u32) -> u32 {
-        (self.absent() + self.not_working_within(size).min(self.ready.max(1))).min(need)
+        let broken = self.not_working_within(size).saturating_sub(self.stuck_booting);
+        (self.absent() + broken.min(self.ready.max(1))).min(need)
     }
 
     pub fn explain(&self, pool: &Pool, fleet: &FleetReading, reasons: &mut Vec<Reason>) {

@@ -99,6 +99,7 @@ impl Memory {
     /// Whether the rule has a use for the queues' own rates and ages just now. They cost money to read.
     pub fn wants_rates(&self, pool: &Pool, now: Timestamp) -> bool {
         match &pool.rule {
+            _ if self.progress.is_unsure() && (self.guarded || !pool.has_agents()) => true,
             Rule::QueueSize(rule) => self.queue_size.as_ref().is_some_and(|waits| waits.may_be_overdue(rule, now)),
             Rule::WaitTarget(_) => self.guarded,
             _ => false,

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::trial::Trial;
-use crate::clock::no_later_than;
+use crate::clock::{apart, no_later_than};
 use crate::fading::{Fading, kept};
 use crate::load::workers_for;
 use crate::situation::Situation;
@@ -29,6 +29,8 @@ const HANDLING_S: f64 = 1.0;
 const SHORTEST_BACKLOG_S: f64 = 5.0;
 /// The peak of slots in use forgets over this many seconds.
 const PEAK_MEMORY_S: f64 = 60.0;
+/// How often the ceiling may rise for workers that may be hiding their jobs.
+const SECOND_LOOK: Duration = Duration::from_secs(900);
 const FRUITLESS_LAUNCHES: u32 = 3;
 const FAILURES: f64 = 5.0;
 
@@ -93,6 +95,9 @@ struct Slack {
     doubted_since: Option<Timestamp>,
     /// The capacity when it became blocked.
     capacity: u32,
+    /// While no job has been seen to run: when `capacity` was set, and the jobs that were waiting then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unsure_since: Option<(Timestamp, u64)>,
     peak_in_use: Fading,
     any_ran: bool,
     any_started: bool,
@@ -120,6 +125,11 @@ struct Launches {
 }
 
 impl Progress {
+    /// Whether growth is stopped for want of any sign of work, which the queue's own rates could give.
+    pub fn is_unsure(&self) -> bool {
+        self.spell.as_ref().is_some_and(|spell| spell.slack.blocked && !spell.slack.any_ran && !spell.slack.any_started)
+    }
+
     /// Whether workers that are older than the last one launched have been found to take no jobs.
     pub fn has_dead_workers(&self) -> bool {
         self.spell.as_ref().is_some_and(|spell| spell.trial.dead_workers() > 0)
@@ -219,6 +229,9 @@ impl Slack {
 
         // Some workers delete a message before they run it. One more worker shows whether they are at work.
         let may_be_hidden = !agents && !self.any_ran;
+        if self.blocked && may_be_hidden {
+            self.look_again(situation);
+        }
         let ceiling = match (may_be_hidden, is_full) {
             _ if !self.blocked => return (None, false),
             (true, _) if self.any_started => return (None, true),
@@ -227,6 +240,18 @@ impl Slack {
             (false, false) => workers_in_use.saturating_add(1 + dead),
         };
         (Some((Finding::IdleBesideBacklog { waiting: load.waiting, running, workers }, ceiling)), may_be_hidden)
+    }
+
+    /// Hidden work shows only once it outruns the arrivals. So a backlog that goes on growing raises the ceiling.
+    fn look_again(&mut self, situation: &Situation) {
+        let present = (situation.now, situation.load.waiting);
+        let (at, waiting) = *self.unsure_since.get_or_insert(present);
+        if apart(at, situation.now) >= SECOND_LOOK {
+            self.unsure_since = Some(present);
+            if situation.load.waiting > waiting {
+                self.capacity = self.capacity.max(situation.capacity());
+            }
+        }
     }
 }
 

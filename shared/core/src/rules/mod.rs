@@ -57,7 +57,7 @@ pub(crate) fn demand(situation: &Situation, memory: &mut Memory, reasons: &mut V
     demand.grow_to = demand.grow_to.max(verdict.trial_size.unwrap_or(0));
     if let Some((finding, ceiling)) = verdict.stalled {
         demand.is_stalled = true;
-        // Where no job has been seen to run, the workers may only be hiding theirs. So the fleet may double once.
+        // Where no job has been seen to run, the workers may only be hiding theirs. So the fleet may double.
         let is_unsure = verdict.work_is_hidden && matches!(finding, Finding::IdleBesideBacklog { .. });
         let ceiling = if is_unsure { ceiling.max(ceiling.saturating_sub(1).saturating_mul(2)) } else { ceiling };
         // A rule that names a size asks for no more while launches fail, and has its workers as soon as they succeed.

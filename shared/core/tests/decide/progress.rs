@@ -194,3 +194,16 @@ fn a_dead_worker_goes_before_the_one_that_was_launched_to_try() {
     world.jobs(0, 1).run(20, 10);
     assert_eq!(world.ids(), ["w2"]);
 }
+
+#[test]
+fn hidden_work_that_falls_ever_further_behind_is_not_held_for_good() {
+    for (arrivals, size) in [(30, 50), (0, 1)] {
+        let mut world = World::new("max = 50", 1);
+        world.jobs(5, 0).run(240, 60);
+        for minute in 1..=120 {
+            world.jobs(5 + arrivals * minute, 0).after(60).tick();
+            assert!(minute > 10 || world.desired() <= 2);
+        }
+        assert!((size..=size + 1).contains(&world.desired()), "{}", world.desired());
+    }
+}

@@ -285,3 +285,12 @@ fn a_worker_from_a_warm_pool_that_is_first_seen_after_a_gap_still_has_its_boot()
     world.worker("w1").launched = Some(t0());
     assert_eq!(world.jobs(1, 0).run(600, 60).summary.not_working, 0);
 }
+
+#[test]
+fn pods_that_wait_for_a_node_get_no_stand_ins_and_are_not_remade() {
+    let mut world = fleet_of(Victims::Named, "workers = 'agent'\nmax = 50", 8);
+    ["w5", "w6", "w7", "w8"].iter().for_each(|id| break_pod(&mut world, id));
+    let before = world.ids();
+    world.jobs(80, 4).run(110, 10);
+    assert_eq!(world.ids(), before);
+}
