@@ -72,7 +72,7 @@ impl QueueDriver for Driver {
         queue(&match fault {
             Fault::Missing => self.settings().replace(self.name, "absent"),
             Fault::Unreachable => self.settings().replace(&AZURITE.url(), NOWHERE),
-            Fault::Denied => self.settings().replace(&self.secret, WRONG_SECRET),
+            Fault::Denied => self.settings().replace(literal(&self.secret).trim_start_matches("env:"), WRONG_SECRET),
         })
         .map(Some)
     }
