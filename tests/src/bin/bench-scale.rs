@@ -102,7 +102,8 @@ async fn serve(pools: usize, state: &str) -> Result<()> {
         )
     };
     let config = Config::parse(&format!("state = '{state}'\n{}", String::from_iter((0..pools).map(pool))))?;
-    let engine = Connector::new().engine(&config).await?;
+    // The fake groups all bear this one name, and forget any tag that they are given.
+    let engine = Connector::new().engine(&config).await?.with_owner(headcount_core::DAEMON);
     for _ in std::io::stdin().lines() {
         let (started, cpu_before) = (Instant::now(), cpu_seconds()?);
         let reports = engine.tick().await;
