@@ -36,7 +36,8 @@ pub fn decision_is_sound(cloud: &mut Cloud, report: &PoolReport) {
     cloud.say(|| report.to_string());
     let scenario = cloud.scenario.clone();
     let pool = &scenario.config.pools[&report.pool];
-    note_demand(cloud, pool);
+    // Another pool's report of this same tick may be yet to come.
+    scenario.config.pools.values().for_each(|pool| note_demand(cloud, pool));
     let Some(decision) = &report.decision else { return cloud.count("tick without the lease") };
     if report.errors.is_empty() {
         let fleet = cloud.fleet(&pool.name);
