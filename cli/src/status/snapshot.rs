@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use headcount_core::config::{Pool, Release};
 use headcount_core::handshake::Report;
-use headcount_core::time::{HOUR, since};
+use headcount_core::time::{HOUR, apart, since};
 use headcount_core::{Billing, Failure, Memory, Pause, Summary, Worker, WorkerId, WorkerState, decide};
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
 use jiff::Timestamp;
@@ -74,7 +74,7 @@ pub enum State {
 /// Whether it is recent enough to show that something is ticking the pool.
 pub fn is_fresh(decision: &Decision, pool: &Pool, now: Timestamp) -> bool {
     // Either way, as a time far ahead was written by a wrong clock.
-    now.duration_since(decision.at).unsigned_abs() <= 2 * pool.interval + Duration::from_secs(30)
+    apart(decision.at, now) <= 2 * pool.interval + Duration::from_secs(30)
 }
 
 impl PoolStatus {

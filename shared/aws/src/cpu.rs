@@ -5,13 +5,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use aws_sdk_cloudwatch::types::{Metric, MetricDataQuery, MetricStat, StatusCode};
-use headcount_core::time::{MINUTE, since};
+use headcount_core::time::{MINUTE, apart, since};
 use headcount_core::{Failure, WorkerId};
 use jiff::Timestamp;
 
 use crate::clients::lock;
 use crate::cloudwatch::dimension;
-use crate::time::{apart, from_sdk, to_sdk};
+use crate::time::{from_sdk, to_sdk};
 use crate::{Aws, call};
 
 pub(crate) const GET_CPU: &str = "cloudwatch:GetMetricData";

@@ -6,14 +6,14 @@ use std::time::Duration;
 use aws_sdk_ec2::types::{Filter, Instance, ProductCodeValues};
 use futures::{StreamExt, stream};
 use headcount_core::config::{Pool, Release};
-use headcount_core::time::MINUTE;
+use headcount_core::time::{MINUTE, apart};
 use headcount_core::{Billing, Failure, Labels, Worker, WorkerId, WorkerState};
 use headcount_engine::Advice;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::call::optional;
-use crate::time::{apart, from_sdk};
+use crate::time::from_sdk;
 use crate::{Aws, call};
 
 pub(crate) const DESCRIBE_INSTANCES: &str = "ec2:DescribeInstances";

@@ -21,7 +21,7 @@ use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use crate::call::{optional, optional_deadline};
 use crate::owner_tag::{OWNER_TAG, OptionalTag};
-use crate::refusal::{before_any_change, not_yet_if};
+use crate::refusal::not_yet_if;
 use crate::time::from_sdk;
 use crate::{Aws, call};
 
@@ -114,7 +114,7 @@ impl Fleet for Ecs {
         if !shrink {
             return self.stop(workers).await;
         }
-        let lowered = self.spare_all_but(workers).await.map_err(before_any_change)?;
+        let lowered = self.spare_all_but(workers).await.map_err(Failure::unsent)?;
         self.resize(lowered).await?;
         let stopped = self.stop(workers).await;
         stopped.map_err(|failure| Failure::uncertain(format!("the desired count was lowered, but {failure}")))
@@ -140,7 +140,7 @@ impl Fleet for Ecs {
         if blocked {
             let message =
                 format!("{} protects no more tasks until old ones have gone (DEPLOYMENT_BLOCKED)", self.subject);
-            return Err(Failure::new(FailureKind::NotYet, message));
+            return Err(Failure::not_yet(message));
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ impl OptionalTag {
             return failure;
         }
         self.give_up(&failure);
-        Failure::new(FailureKind::NotYet, failure.message)
+        Failure::not_yet(failure.message)
     }
 
     pub fn advice(&self, subject: impl Display, actions: &[&str]) -> Option<Advice> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use headcount_core::config::Secret;
+use headcount_core::time::apart;
 use headcount_engine::Secrets;
 
 use crate::Aws;
@@ -44,7 +45,6 @@ mod remote {
     use super::*;
     use crate::call;
     use crate::clients::lock;
-    use crate::time::apart;
 
     /// How long a rotated secret takes to come into use.
     const KEPT: Duration = Duration::from_secs(60);

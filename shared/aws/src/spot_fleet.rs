@@ -21,7 +21,7 @@ use crate::call::{optional, optional_deadline};
 use crate::clients::lock;
 use crate::cpu::{Cpu, GET_CPU};
 use crate::owner_tag::{OWNER_TAG, OptionalTag};
-use crate::refusal::{before_any_change, not_yet_if};
+use crate::refusal::not_yet_if;
 use crate::time::to_sdk;
 use crate::{Aws, call, ec2};
 
@@ -130,8 +130,8 @@ impl Fleet for SpotFleet {
             return self.terminate(workers).await;
         }
         let deadline = optional_deadline();
-        let target = self.settled(deadline).await.map_err(before_any_change)?.target;
-        let members = self.list().await.map_err(before_any_change)?;
+        let target = self.settled(deadline).await.map_err(Failure::unsent)?.target;
+        let members = self.list().await.map_err(Failure::unsent)?;
         if let Some(gone) = workers.iter().find(|id| members.iter().all(|member| member.id != **id)) {
             let kind = if workers.len() == 1 { FailureKind::Missing } else { FailureKind::NotYet };
             return Err(Failure::new(kind, format!("{gone} is no longer in the Spot Fleet {}", self.id)));
@@ -253,7 +253,7 @@ impl SpotFleet {
             }
             if Instant::now() + SETTLE_POLL > deadline {
                 let message = format!("the Spot Fleet {} is still taking on a new target", self.id);
-                return Err(Failure::new(FailureKind::NotYet, message));
+                return Err(Failure::not_yet(message));
             }
             tokio::time::sleep(SETTLE_POLL).await;
         }

@@ -1,10 +1,9 @@
 //! Makes failures that are exact about what may have happened, and that quote no secret.
 
 use std::error::Error;
-use std::fmt::Display;
 use std::time::Duration;
 
-use headcount_core::{Failure, FailureKind};
+use headcount_core::Failure;
 use serde::de::DeserializeOwned;
 
 /// The longest wait for one reply. It is inside the engine's limit, so that the failure can say who was slow.
@@ -15,22 +14,9 @@ const QUOTED_CHARS: usize = 300;
 /// Secrets are looked for far beyond what is quoted, so that none is cut in two and half shown.
 const SEARCHED_BYTES: usize = 1 << 20;
 
-/// For a failure on the way to a write that was therefore never sent.
-pub(crate) fn unsent(failure: Failure) -> Failure {
-    match failure.kind {
-        FailureKind::Uncertain => Failure::refused(failure),
-        _ => failure,
-    }
-}
-
 /// For a failure that came after part of a change had been made.
 pub(crate) fn midway(failure: Failure) -> Failure {
     Failure::uncertain(failure)
-}
-
-/// For a call that changed nothing, and whose cause passes by itself.
-pub(crate) fn not_yet(why: impl Display) -> Failure {
-    Failure::new(FailureKind::NotYet, why)
 }
 
 pub(crate) fn too_slow(source: &str) -> Failure {

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use crate::Context;
-use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, not_yet, too_large, too_slow};
+use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, too_large, too_slow};
 
 /// `EX_TEMPFAIL`: the program has changed nothing, and the same call may succeed later.
 const TRY_AGAIN: i32 = 75;
@@ -40,7 +40,7 @@ impl Printed {
         let last_line = self.errors.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
         let said = last_line.map(|line| format!(": {}", self.quote(&String::from_utf8_lossy(line))));
         let message = format!("{} failed ({}){}", self.source, self.status, said.unwrap_or_default());
-        Err(if self.status.code() == Some(TRY_AGAIN) { not_yet(message) } else { Failure::uncertain(message) })
+        Err(if self.status.code() == Some(TRY_AGAIN) { Failure::not_yet(message) } else { Failure::uncertain(message) })
     }
 
     pub fn quote(&self, text: &str) -> String {

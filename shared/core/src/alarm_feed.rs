@@ -8,10 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::apart;
 use crate::config::{Pool, Rule};
 use crate::rules::Step;
-use crate::time::after;
+use crate::time::{after, apart};
 use crate::{Memory, Observation, Plan, Reason, Summary, decide};
 
 /// A scaler or a publisher that has not succeeded for this long is taken to be dead.

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::FleetReading;
-use crate::clock::{apart, no_later_than};
+use crate::clock::no_later_than;
 use crate::config::Pool;
 use crate::fading::Fading;
 use crate::liveness::NEAR;
 use crate::load::Load;
-use crate::time::{after, since};
+use crate::time::{after, apart, since};
 
 /// The weight of each new boot in the mean and the deviation.
 const GAIN: f64 = 1.0 / 8.0;

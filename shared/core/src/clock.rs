@@ -6,18 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::handshake::SETTLE_TIME;
-use crate::time::since;
+use crate::time::{apart, since};
 
 /// Two scalers' clocks may differ by this much without either being wrong.
 const SKEW: Duration = Duration::from_secs(5);
 /// A longer gap between ticks may be an outage or a jump of the clock, and nothing tells which.
 const LONGEST_GAP: Duration = Duration::from_secs(600);
-
-/// The time between two instants, whichever is first.
-#[inline]
-pub(crate) fn apart(one: Timestamp, other: Timestamp) -> Duration {
-    one.duration_since(other).unsigned_abs()
-}
 
 /// A stored time in the future was written by a wrong clock. It counts from now.
 #[inline]

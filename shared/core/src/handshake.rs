@@ -18,8 +18,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::apart;
 use crate::tally::Tally;
+use crate::time::apart;
 
 /// An agent whose report has not changed for this long is silent: unknown, not idle.
 pub const SILENT_AFTER: Duration = Duration::from_secs(180);

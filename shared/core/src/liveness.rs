@@ -10,10 +10,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::apart;
 use crate::config::Pool;
 use crate::handshake::{Report, SILENT_AFTER};
-use crate::time::since;
+use crate::time::{apart, since};
 use crate::{FleetReading, Victims, Worker, WorkerId, WorkerState};
 
 /// A report whose time is this near to ours is fresh, and from a clock that is about right.

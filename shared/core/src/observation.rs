@@ -102,8 +102,17 @@ impl Failure {
         Self::new(FailureKind::Missing, message)
     }
 
+    pub fn not_yet(message: impl fmt::Display) -> Self {
+        Self::new(FailureKind::NotYet, message)
+    }
+
     pub fn uncertain(message: impl fmt::Display) -> Self {
         Self::new(FailureKind::Uncertain, message)
+    }
+
+    /// For a failure on the way to a write that was therefore never sent.
+    pub fn unsent(self) -> Self {
+        if self.may_have_taken_effect() { Self::refused(self.message) } else { self }
     }
 
     pub fn may_have_taken_effect(&self) -> bool {

@@ -53,6 +53,11 @@ impl Situation<'_> {
         self.load.running.saturating_sub(self.unheld).max(self.census.reported_jobs)
     }
 
+    /// Whether the pool's agents run the jobs and count them, even if their records cannot be read just now.
+    pub fn has_counting_agents(&self) -> bool {
+        self.pool.has_agents() && !self.guarded
+    }
+
     /// Whether agents run the jobs and count them, and their records were read.
     pub fn agents_count_jobs(&self) -> bool {
         self.agents && !self.guarded

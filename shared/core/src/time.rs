@@ -18,6 +18,12 @@ pub fn since(then: Timestamp, now: Timestamp) -> Duration {
     Duration::try_from(now.duration_since(then)).unwrap_or_default()
 }
 
+/// The time between two instants, whichever is first, so that a clock that was set back keeps nothing fresh.
+#[inline]
+pub fn apart(one: Timestamp, other: Timestamp) -> Duration {
+    one.duration_since(other).unsigned_abs()
+}
+
 /// `span` after `start`, or the end of time.
 #[inline]
 pub fn after(start: Timestamp, span: Duration) -> Timestamp {

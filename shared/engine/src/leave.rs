@@ -204,7 +204,7 @@ fn none_waiting(waiting: &[(WorkerId, &str)]) -> Result<(), Failure> {
         named.push(format!("and {} more", waiting.len() - MOST_NAMED));
     }
     let message = format!("the drain hook is holding back the termination of {}", named.join(", "));
-    Err(Failure::new(FailureKind::NotYet, message))
+    Err(Failure::not_yet(message))
 }
 
 fn none_failed(outcomes: &[Outcome]) -> Result<(), Failure> {

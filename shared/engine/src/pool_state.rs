@@ -7,7 +7,7 @@ use std::time::Duration;
 use headcount_core::alarm_feed::FeedMemory;
 use headcount_core::config::Pool;
 use headcount_core::tally::Tally;
-use headcount_core::time::after;
+use headcount_core::time::{after, apart};
 use headcount_core::{Failure, Memory, Pause, WorkerId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ pub struct PoolState {
 impl PoolState {
     /// A size that a stale reading may not show, or that a call which timed out may yet set.
     pub(crate) fn lately_asked(&self, now: Timestamp) -> u32 {
-        self.asked.filter(|&(at, _)| now.duration_since(at).unsigned_abs() < LEASE_TIME).map_or(0, |(_, size)| size)
+        self.asked.filter(|&(at, _)| apart(at, now) < LEASE_TIME).map_or(0, |(_, size)| size)
     }
 }
 

@@ -14,7 +14,6 @@ use std::net::SocketAddr;
 pub use headcount_core::config::{Config, ConfigError};
 pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
 pub use headcount_engine::store::{MemoryStore, Store};
-use headcount_engine::{Connected, Outcome};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
 
 pub use connector::Connector;
@@ -38,9 +37,4 @@ impl Error {
     pub fn is_in_config(&self) -> bool {
         !matches!(self, Self::Listen { .. })
     }
-}
-
-/// The same as [`Engine::leave`].
-pub async fn hand_back(engine: &Engine, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
-    engine.leave(connected).await
 }

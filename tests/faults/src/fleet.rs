@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use headcount_core::{Control, Failure, FailureKind, FleetReading, Worker, WorkerId, WorkerState};
+use headcount_core::{Control, Failure, FleetReading, Worker, WorkerId, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
 use tokio::time::Instant;
 
@@ -132,7 +132,7 @@ impl Fleet for RemoteFleet {
         let fleet = self.world.lock().fleet(&self.pool).reading();
         let is_protected = |worker: &Worker| worker.state == WorkerState::InService && worker.protected == Some(true);
         if shrink && !fleet.workers.iter().filter(|worker| worker.is_live()).all(is_protected) {
-            return Err(Failure::new(FailureKind::NotYet, "the group has changed since the decision"));
+            return Err(Failure::not_yet("the group has changed since the decision"));
         }
         if shrink {
             let size =

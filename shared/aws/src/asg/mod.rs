@@ -140,10 +140,10 @@ impl Fleet for Asg {
         // One that is still starting has not gone, and would come into service with its protection.
         let fleet = self.observe(FleetExtras::default()).await?;
         match fleet.workers.iter().find(|worker| worker.is_live() && left_out.contains(&&worker.id)) {
-            Some(worker) => Err(Failure::new(
-                FailureKind::NotYet,
-                format!("{} keeps its protection until it is in service; try again then", worker.id),
-            )),
+            Some(worker) => Err(Failure::not_yet(format!(
+                "{} keeps its protection until it is in service; try again then",
+                worker.id
+            ))),
             None => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ use headcount_engine::{Fleet, FleetExtras};
 use super::{Asg, BUSY, TERMINATE};
 use crate::call;
 use crate::clients::lock;
-use crate::refusal::{before_any_change, not_yet_if};
+use crate::refusal::not_yet_if;
 
 /// Up to this many take only seconds one at a time, and each then has its own look at the queues and its own outcome.
 const MOST_SINGLY: usize = 10;
@@ -39,11 +39,11 @@ pub(super) async fn batch(asg: &Asg, workers: &[WorkerId], shrink: bool) -> Resu
     if !shrink {
         return without_decrement(asg, workers).await;
     }
-    let fleet = asg.observe(FleetExtras::default()).await.map_err(before_any_change)?;
+    let fleet = asg.observe(FleetExtras::default()).await.map_err(Failure::unsent)?;
     let is_member = |id: &WorkerId| fleet.workers.iter().any(|worker| worker.id == *id && worker.is_live());
     let may_lower = is_all_protected(&fleet) && workers.iter().all(is_member);
     let Some(lowered) = fleet.desired.checked_sub(workers.len() as u32).filter(|_| may_lower) else {
-        return Err(Failure::new(FailureKind::NotYet, format!("{} has changed since the decision", asg.group)));
+        return Err(Failure::not_yet(format!("{} has changed since the decision", asg.group)));
     };
     asg.resize(lowered).await?;
     // Any that are left running are above the desired capacity, and a later tick ends them.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use aws_sdk_autoscaling::types::{Activity, ScalingActivityStatusCode as Status};
 use futures::future::{join, join_all};
-use headcount_core::time::since;
+use headcount_core::time::{apart, since};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ use super::rollout::Refresh;
 use super::{DESCRIBE_ACTIVITIES, DESCRIBE_HOOKS, DESCRIBE_REFRESHES, DRAIN_HOOK, Group, terminate};
 use crate::call::optional;
 use crate::clients::lock;
-use crate::time::{apart, from_sdk};
+use crate::time::from_sdk;
 use crate::{Aws, call, ec2};
 
 const ROUND: Duration = Duration::from_secs(9);

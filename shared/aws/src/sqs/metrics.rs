@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use aws_sdk_cloudwatch::types::Statistic;
 use futures::future::try_join;
-use headcount_core::time::{HOUR, MINUTE, since};
+use headcount_core::time::{HOUR, MINUTE, apart, since};
 use headcount_core::{Failure, MinuteRates, OldestAge, QueueReading};
 use headcount_engine::QueueExtras;
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use crate::call;
 use crate::call::optional;
 use crate::clients::lock;
 use crate::cloudwatch::dimension;
-use crate::time::{apart, from_sdk, to_sdk};
+use crate::time::{from_sdk, to_sdk};
 
 /// A little under a minute, so that ticks a minute apart each get a new reading.
 const KEPT: Duration = Duration::from_secs(55);

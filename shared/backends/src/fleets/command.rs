@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{POOL, check_listed, worker};
 use crate::context::{Context, locked};
-use crate::failures::{no_such_worker, unsent};
+use crate::failures::no_such_worker;
 use crate::program::Runner;
 
 const LONGEST_ID: usize = 512;
@@ -108,7 +108,7 @@ impl Fleet for Command {
         let Some(release) = &self.settings.release else {
             return Err(Failure::refused("the fleet has no release program"));
         };
-        if !self.size().await.map_err(unsent)?.workers.iter().any(|listed| listed.id == worker) {
+        if !self.size().await.map_err(Failure::unsent)?.workers.iter().any(|listed| listed.id == worker) {
             return Err(no_such_worker(worker));
         }
         self.runner.run(release, &[worker, if shrink { "shrink" } else { "replace" }]).await?.ok().map(drop)

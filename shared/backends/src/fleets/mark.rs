@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use headcount_core::{Control, Failure, FailureKind, Owner};
 
-use crate::failures::{not_yet, short};
+use crate::failures::short;
 
 #[derive(Default)]
 pub struct Mark {
@@ -25,7 +25,7 @@ impl Mark {
         match result {
             Err(failure) if matches!(failure.kind, FailureKind::Denied | FailureKind::Refused) => {
                 self.is_denied.store(true, Ordering::Relaxed);
-                Err(not_yet(failure))
+                Err(Failure::not_yet(failure))
             }
             result => result,
         }

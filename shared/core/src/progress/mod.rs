@@ -13,12 +13,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::trial::Trial;
-use crate::clock::{apart, no_later_than};
+use crate::clock::no_later_than;
 use crate::fading::{Fading, kept};
 use crate::load::workers_for;
 use crate::situation::Situation;
 use crate::tally::{Gain, Meter};
-use crate::time::since;
+use crate::time::{apart, since};
 use crate::{Jobs, Worker, Workers};
 
 /// Longer than a queue's counts are ever late.

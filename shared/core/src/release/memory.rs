@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Quiet;
-use crate::clock::{Steps, apart, no_later_than};
+use crate::clock::{Steps, no_later_than};
 use crate::memory::is_default;
 use crate::situation::Situation;
-use crate::time::{HOUR, since};
+use crate::time::{HOUR, apart, since};
 use crate::{Action, FleetReading, Owner, Worker, WorkerId};
 
 /// The most releases that are followed to their end, so that the state fits in one item.

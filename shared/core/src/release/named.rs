@@ -12,9 +12,9 @@ use super::Room;
 use super::candidate::Candidate;
 use super::picker::{self, Pick};
 use crate::census::Standing;
-use crate::clock::apart;
 use crate::handshake::{Drain, Swap};
 use crate::situation::Situation;
+use crate::time::apart;
 use crate::{Action, Cause, Obstacle, Plan, Reason, Worker};
 
 /// A drain that has not been confirmed by now is waiting for a job, which is no cause for quick ticks.

@@ -4,9 +4,9 @@
 //! that are left go back to work once the fleet shows which they are.
 
 use super::{Room, evidence, named, resize};
-use crate::clock::apart;
 use crate::handshake::{DRAIN_EXPIRY, Drain, Phase, Swap};
 use crate::situation::Situation;
+use crate::time::apart;
 use crate::{Action, Obstacle, Plan, Worker};
 
 pub(super) fn plan(situation: &Situation, room: &mut Room, may_resize: bool, plan: &mut Plan) -> Result<(), Obstacle> {

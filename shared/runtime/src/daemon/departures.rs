@@ -8,8 +8,6 @@ use futures::{StreamExt, stream};
 use headcount_engine::{Connected, Engine};
 use tokio_util::sync::CancellationToken;
 
-use crate::hand_back;
-
 const RETRY: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 16;
 
@@ -45,7 +43,7 @@ impl Departures {
     async fn attempt(&self, engine: &Engine, fleet: String) {
         let Some(connected) = self.pending().get(&fleet).cloned() else { return };
         let pool = &connected.pool.name;
-        match hand_back(engine, &connected).await {
+        match engine.leave(&connected).await {
             Ok(_) => {
                 self.pending().remove(&fleet);
                 tracing::info!(pool, "{pool}: the fleet {fleet} has been handed back");

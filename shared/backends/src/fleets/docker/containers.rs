@@ -17,7 +17,7 @@ use serde_json::json;
 use super::Engine;
 use super::image::Image;
 use crate::context::{Context, locked};
-use crate::failures::{midway, no_such_worker, short, unsent};
+use crate::failures::{midway, no_such_worker, short};
 use crate::fleets::{POOL, STATE, WORKER_ID, check_listed, mark, tagged};
 
 const FLEET_LABEL: &str = "headcount.fleet";
@@ -133,7 +133,7 @@ impl Containers {
         let hiding = |call| secrets.keys().fold(call, |call: crate::web::Call<'_>, name| call.hiding(&variables[name]));
         let create = hiding(engine.call(Method::POST, &["containers", "create"]).query("name", &id).json(&spec));
         // A container that was created and never started is no worker, and is cleared away.
-        create.send().await.and_then(|reply| reply.ok()).map_err(unsent)?;
+        create.send().await.and_then(|reply| reply.ok()).map_err(Failure::unsent)?;
         hiding(engine.call(Method::POST, &["containers", &id, "start"])).send().await?.ok().map(drop)
     }
 
@@ -157,7 +157,7 @@ impl Containers {
 
     async fn grow(&self, engine: &Engine, containers: &[Container], by: usize) -> Result<(), Failure> {
         let owner = self.owner(containers);
-        self.image.fetch(engine).await.map_err(unsent)?;
+        self.image.fetch(engine).await.map_err(Failure::unsent)?;
         // One goes alone, so that a fleet that cannot start makes one attempt and not hundreds.
         self.start(engine, owner.as_deref()).await?;
         let rest = stream::iter(1..by).map(|_| self.start(engine, owner.as_deref())).buffer_unordered(STARTS_AT_ONCE);
@@ -195,7 +195,7 @@ impl Fleet for Containers {
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         let engine = &self.engine.current().await?;
-        let containers = self.list(engine).await.map_err(unsent)?;
+        let containers = self.list(engine).await.map_err(Failure::unsent)?;
         let live: Vec<&Container> = containers.iter().filter(|it| it.is_live()).collect();
         let resting: Vec<&Container> = containers.iter().filter(|it| it.is_resting()).collect();
         let places = (to as usize).saturating_sub(live.len());
@@ -214,7 +214,7 @@ impl Fleet for Containers {
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
         let engine = &self.engine.current().await?;
-        let containers = self.list(engine).await.map_err(unsent)?;
+        let containers = self.list(engine).await.map_err(Failure::unsent)?;
         let container = containers.iter().find(|it| it.is_live() && it.worker_id() == worker);
         self.stop(engine, container.ok_or_else(|| no_such_worker(worker))?).await?;
         if shrink { Ok(()) } else { self.grow(engine, &containers, 1).await.map_err(midway) }
@@ -223,7 +223,7 @@ impl Fleet for Containers {
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
         let owner = mark::wanted_by(control)?;
         let engine = &self.engine.current().await?;
-        let containers = self.list(engine).await.map_err(unsent)?;
+        let containers = self.list(engine).await.map_err(Failure::unsent)?;
         mark::check_free(containers.iter().find_map(Container::owner), owner)?;
         *locked(&self.claim) = owner.map(str::to_owned);
         if owner.is_none() {

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::Engine;
-use crate::failures::not_yet;
 
 const PULL_TIME: Duration = Duration::from_secs(1800);
 /// How long a tick waits for a pull, which then goes on without it.
@@ -49,7 +48,7 @@ impl Image {
             return Ok(());
         }
         let image = self.name.clone();
-        let under_way = not_yet(format!("the image {image} is being pulled"));
+        let under_way = Failure::not_yet(format!("the image {image} is being pulled"));
         let Ok(turn) = Arc::clone(&self.pulling).try_lock_owned() else { return Err(under_way) };
         let engine = engine.clone();
         let pull = tokio::spawn(async move {

@@ -13,7 +13,7 @@ pub use containers::Containers;
 pub use swarm::Swarm;
 
 use crate::Context;
-use crate::failures::{short, unsent};
+use crate::failures::short;
 use crate::reply::below;
 use crate::web::{Call, Route, Web};
 
@@ -58,7 +58,8 @@ impl Engine {
 
     /// The engine's own version of the API. An older one could leave fields out of a spec that is sent back.
     async fn current(&self) -> Result<Self, Failure> {
-        let reply = self.call(Method::GET, &["_ping"]).send().await.and_then(|reply| reply.ok()).map_err(unsent)?;
+        let reply =
+            self.call(Method::GET, &["_ping"]).send().await.and_then(|reply| reply.ok()).map_err(Failure::unsent)?;
         let unversioned = || Failure::refused(format!("{} names no API version, so it is no engine", reply.source));
         let version = format!("v{}", short(reply.header("api-version").ok_or_else(unversioned)?));
         Ok(Self { web: self.web.clone(), base: below(&self.base, [version.as_str()]) })

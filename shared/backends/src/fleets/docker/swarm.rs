@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Engine;
 use crate::Context;
-use crate::failures::{not_yet, short, unsent};
+use crate::failures::short;
 use crate::fleets::mark::{self, Mark};
 use crate::fleets::{check_listed, worker};
 use crate::reply::Reply;
@@ -127,9 +127,9 @@ impl Swarm {
     async fn update(&self, change: impl Fn(&mut Service) -> Result<(), Failure>) -> Result<Reply, Failure> {
         let engine = self.engine.current().await?;
         for _ in 0..UPDATE_ATTEMPTS {
-            let (mut service, _) = self.service(&engine).await.map_err(unsent)?;
+            let (mut service, _) = self.service(&engine).await.map_err(Failure::unsent)?;
             if let Some(rollout) = service.rollout() {
-                return Err(not_yet(rollout));
+                return Err(Failure::not_yet(rollout));
             }
             change(&mut service)?;
             let update = engine.call(Method::POST, &["services", &service.id, "update"]).json(&service.spec);
@@ -139,7 +139,7 @@ impl Swarm {
                 return Ok(reply);
             }
         }
-        Err(not_yet(format!("somebody else keeps updating the service {}", self.service)))
+        Err(Failure::not_yet(format!("somebody else keeps updating the service {}", self.service)))
     }
 }
 

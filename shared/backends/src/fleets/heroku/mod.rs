@@ -12,7 +12,7 @@ use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use super::{in_number_order, worker};
 use crate::context::{Context, locked};
-use crate::failures::{no_such_worker, not_yet, short, unsent};
+use crate::failures::{no_such_worker, short};
 use api::{Api, App, Dyno, Formation};
 
 pub struct Heroku {
@@ -76,17 +76,17 @@ impl Fleet for Heroku {
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         // A reading is reused for a while, in which somebody may have added dynos that "growth" would now cut off.
-        let now = self.api.quantity().await.map_err(unsent)?;
+        let now = self.api.quantity().await.map_err(Failure::unsent)?;
         let seen = *locked(&self.seen);
         if to < now && seen.is_some_and(|seen| seen < now) {
             self.api.forget_reading().await;
-            return Err(not_yet(format!("the quantity has been raised to {now} since it was read")));
+            return Err(Failure::not_yet(format!("the quantity has been raised to {now} since it was read")));
         }
         self.set(to).await
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
-        let quantity = self.api.quantity().await.map_err(unsent)?;
+        let quantity = self.api.quantity().await.map_err(Failure::unsent)?;
         match self.number(worker).filter(|number| (1..=quantity).contains(number)) {
             None => Err(no_such_worker(worker)),
             Some(_) if !shrink => self.api.restart(worker).await,

@@ -14,7 +14,6 @@ use headcount_engine::{Advice, Fleet, FleetExtras};
 use super::in_number_order;
 use super::mark::{self, Mark};
 use crate::Context;
-use crate::failures::unsent;
 use cluster::Cluster;
 use pod::Pod;
 use workload::{Kind, Workload};
@@ -70,7 +69,7 @@ impl Fleet for Kubernetes {
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
-        self.workload().await.map_err(unsent)?.unrivalled()?.scale_to(to).await
+        self.workload().await.map_err(Failure::unsent)?.unrivalled()?.scale_to(to).await
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
@@ -81,7 +80,7 @@ impl Fleet for Kubernetes {
         let owner = mark::wanted_by(control)?;
         let mut attempts = 0;
         loop {
-            let workload = self.workload().await.map_err(unsent)?;
+            let workload = self.workload().await.map_err(Failure::unsent)?;
             mark::check_free(workload.owner(), owner)?;
             attempts += 1;
             match workload.set_owner(owner).await {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::Kubernetes;
 use super::pod::Pod;
 use super::workload::{Kind, Workload};
-use crate::failures::{midway, no_such_worker, not_yet, unsent};
+use crate::failures::{midway, no_such_worker};
 
 /// From the start of a release, how long each of its steps may wait for the controller. The engine allows 12 s.
 const AT_REST_WITHIN: Duration = Duration::from_secs(4);
@@ -26,7 +26,7 @@ const PENDING: &str = "status.phase=Pending";
 
 pub async fn release(fleet: &Kubernetes, worker: &str, shrink: bool) -> Result<(), Failure> {
     let began = Instant::now();
-    let (workload, pods) = at_rest(fleet, began).await.map_err(unsent)?;
+    let (workload, pods) = at_rest(fleet, began).await.map_err(Failure::unsent)?;
     let pod = pods.iter().find(|pod| pod.metadata.name == worker).ok_or_else(|| no_such_worker(worker))?;
     if shrink && workload.kind == Kind::StatefulSet {
         let last = format!("{}-{}", workload.name, (workload.first_ordinal() + workload.replicas).saturating_sub(1));
@@ -52,7 +52,7 @@ async fn at_rest(fleet: &Kubernetes, began: Instant) -> Result<(Workload<'_>, Ve
         if workload.is_seen() && workload.is_uniform(pods.len()) && pods.len() <= workload.replicas as usize {
             return Ok((workload, pods));
         } else if began.elapsed() > AT_REST_WITHIN {
-            return Err(not_yet(format!("Kubernetes is still changing the pods of {}", workload.name)));
+            return Err(Failure::not_yet(format!("Kubernetes is still changing the pods of {}", workload.name)));
         }
         sleep(2 * LOOK_EVERY).await;
     }

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::cluster::{Cluster, Namespace};
 use super::pod::{Controller, Pod};
-use crate::failures::{not_yet, short};
+use crate::failures::short;
 use crate::fleets::check_listed;
 
 /// The name under which Kubernetes records our changes.
@@ -225,7 +225,7 @@ impl<'a> Workload<'a> {
         // A quota or an admission policy forbids a change with the same status as a Role does.
         let by_admission = reply.message().filter(|said| !said.contains("cannot patch resource"));
         match (reply.status, by_admission) {
-            (StatusCode::CONFLICT, _) => Err(not_yet(reply.failure())),
+            (StatusCode::CONFLICT, _) => Err(Failure::not_yet(reply.failure())),
             (StatusCode::FORBIDDEN, Some(said)) => Err(Failure::refused(format!("Kubernetes refuses it: {said}"))),
             _ => reply.ok().map(drop),
         }

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::{check_listed, worker};
 use crate::Context;
-use crate::failures::{no_such_worker, not_yet, unsent};
+use crate::failures::no_such_worker;
 use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
 use ledger::{Ledger, OwnDeployment};
@@ -111,7 +111,7 @@ impl Marathon {
 
     async fn send(&self, call: Call<'_>) -> Result<Reply, Failure> {
         match call.send().await? {
-            reply if reply.status == StatusCode::CONFLICT => Err(not_yet(DEPLOYING)),
+            reply if reply.status == StatusCode::CONFLICT => Err(Failure::not_yet(DEPLOYING)),
             reply => reply.found(|| format!("app {:?}; create it, or correct the id", self.settings.app)),
         }
     }
@@ -131,8 +131,10 @@ impl Marathon {
         let is_overdue = |ours: &OwnDeployment| since(ours.since, Timestamp::now()) > self.boot_deadline;
         match &app.deployments[..] {
             [] => Ok(None),
-            [only] => self.ledger.find(&only.id).filter(is_overdue).map(Some).ok_or_else(|| not_yet(DEPLOYING)),
-            _ => Err(not_yet(DEPLOYING)),
+            [only] => {
+                self.ledger.find(&only.id).filter(is_overdue).map(Some).ok_or_else(|| Failure::not_yet(DEPLOYING))
+            }
+            _ => Err(Failure::not_yet(DEPLOYING)),
         }
     }
 
@@ -172,14 +174,14 @@ impl Fleet for Marathon {
 
     /// PUT would create an app that is missing.
     async fn resize(&self, to: u32) -> Result<(), Failure> {
-        let replaces = self.replaceable(&self.app().await.map_err(unsent)?)?;
+        let replaces = self.replaceable(&self.app().await.map_err(Failure::unsent)?)?;
         let call = self.call(Method::PATCH, self.app_path()).await?;
         self.deploy(call.json(&json!({ "instances": to })), replaces).await
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
         // The call below would as readily kill a task of another app, or lower the count for one that is ending.
-        let app = self.app().await.map_err(unsent)?;
+        let app = self.app().await.map_err(Failure::unsent)?;
         if !app.tasks.iter().any(|task| task.id == worker && task.state() != WorkerState::Out) {
             return Err(no_such_worker(worker));
         }

@@ -64,7 +64,7 @@ impl Watch {
         let mut flow = Flow { waiting: waiting(situation, slots), ..Flow::default() };
         let rise = flow.waiting - self.backlog.jobs();
         let gain = self.meter.read(situation.tally());
-        let started = if situation.pool.has_agents() && !situation.guarded {
+        let started = if situation.has_counting_agents() {
             self.unreported = None;
             job_time.observe(slots, gain.map(|gain| gain.completed + gain.failed), terms);
             gain.map_or(0.0, |gain| gain.started)

@@ -1,10 +1,9 @@
 //! What the fleet's slots are doing now.
 
 use super::terms::Terms;
-use crate::clock::apart;
 use crate::liveness::NEAR;
 use crate::situation::Situation;
-use crate::time::since;
+use crate::time::{apart, since};
 
 /// A queue's counts may not yet show a job that started within this many seconds.
 const COUNTS_LATE: f64 = 75.0;

@@ -36,7 +36,7 @@ impl Terms {
         let pool = situation.pool;
         let wait = rule.wait.0.as_secs_f64();
         let mut edges = WAIT_EDGES.into_iter().map(f64::from);
-        let is_reported = pool.has_agents() && !situation.guarded;
+        let is_reported = situation.has_counting_agents();
         let target = if is_reported { edges.rfind(|&edge| edge <= wait).unwrap_or(wait) } else { wait };
         let (boot, interval) = (situation.boot_time.as_secs_f64(), pool.interval.as_secs_f64());
         // A schedule that cannot keep the interval runs once a minute.
