@@ -33,6 +33,7 @@ mod sizing;
 pub mod tally;
 pub mod time;
 mod unheld;
+mod units;
 
 pub use decide::decide;
 pub use jiff::Timestamp;
@@ -40,3 +41,4 @@ pub use memory::Memory;
 pub use observation::*;
 pub use plan::*;
 pub use reason::*;
+pub use units::*;

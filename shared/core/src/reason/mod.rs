@@ -8,8 +8,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use wording::{Jobs, Workers};
-
 use crate::config::Algorithm;
 use crate::time::seconds;
 use crate::{Failure, WorkerId, progress, rules};

@@ -5,26 +5,7 @@ use std::fmt;
 use super::{AgeSource, Cause, Limit, Obstacle, Reason};
 use crate::config::Algorithm;
 use crate::time::Friendly;
-
-/// Prints "1 worker" or "2 workers".
-#[derive(Debug, Clone, Copy)]
-pub struct Workers(pub u32);
-
-impl fmt::Display for Workers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} worker{}", self.0, if self.0 == 1 { "" } else { "s" })
-    }
-}
-
-/// Prints "1 job" or "2 jobs".
-#[derive(Debug, Clone, Copy)]
-pub struct Jobs(pub u64);
-
-impl fmt::Display for Jobs {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} job{}", self.0, if self.0 == 1 { "" } else { "s" })
-    }
-}
+use crate::{Jobs, Workers};
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
