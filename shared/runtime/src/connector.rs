@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headcount_backends::Context;
 use headcount_core::Failure;
 use headcount_core::config::{Config, FleetConfig, Pool, QueueSource, StateLocation};
 use headcount_engine::store::Store;
 use headcount_engine::{Audit, Connected, Engine, Fleet, Queue};
 
-use crate::Error;
 use crate::aws::LazyAws;
+use crate::{Context, Error, kinds};
 
 /// Makes engines. It calls no server, and looks for AWS's settings only once a configuration uses AWS.
 #[derive(Clone, Default)]
@@ -109,7 +108,7 @@ impl Connector {
             QueueSource::Sqs(queue) => Ok(self.aws().await.sqs_queue(queue)),
             #[cfg(not(feature = "aws"))]
             QueueSource::Sqs(_) => Err(not_built("aws")),
-            _ => headcount_backends::queue(source, context),
+            _ => kinds::queue(source, context),
         }
     }
 
@@ -122,7 +121,7 @@ impl Connector {
             FleetConfig::SpotFleet(fleet) => Ok(self.aws().await.spot_fleet(fleet)),
             #[cfg(feature = "ecs")]
             FleetConfig::Ecs(fleet) => Ok(self.aws().await.ecs(fleet)),
-            _ => headcount_backends::fleet(pool, context),
+            _ => kinds::fleet(pool, context),
         }
     }
 

@@ -4,10 +4,36 @@
 //! feature, `Daemon` ticks them in the background. A program brings its own back end by implementing [`Queue`] or
 //! [`Fleet`]; `examples/` shows both.
 
+// The helpers are shared by the back ends, and a build with few of those uses few of them.
+#![cfg_attr(
+    not(all(
+        feature = "azure",
+        feature = "command",
+        feature = "docker",
+        feature = "kubernetes",
+        feature = "rabbitmq",
+        feature = "redis"
+    )),
+    allow(dead_code, unused_variables)
+)]
+
 mod aws;
 mod connector;
+mod context;
 #[cfg(feature = "daemon")]
 mod daemon;
+mod failures;
+mod fleets;
+pub mod kinds;
+#[cfg(feature = "command")]
+mod program;
+mod queues;
+#[cfg(feature = "web")]
+mod reply;
+#[cfg(any(feature = "web", feature = "redis"))]
+mod tls;
+#[cfg(feature = "web")]
+mod web;
 
 use std::net::SocketAddr;
 
@@ -17,6 +43,7 @@ pub use headcount_engine::store::{MemoryStore, Store};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
 
 pub use connector::Connector;
+pub use context::Context;
 #[cfg(feature = "daemon")]
 pub use daemon::{Daemon, Health, HealthStatus};
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
-use headcount_backends::Context;
 use headcount_core::config::{Config, Pool, Secret, StateLocation};
 use headcount_core::{Failure, FailureKind, FleetReading, QueueReading};
 use headcount_engine::{Advice, Fleet, FleetExtras, LocalSecrets, Queue, QueueExtras, SecretString, Secrets};
+use headcount_runtime::Context;
 use headcount_testbed::{Process, Run, Scratch, Tool};
 use headcount_tests::contract::eventually;
 
@@ -58,7 +58,7 @@ pub fn pool_with_fleet(settings: &str) -> Result<Pool> {
 }
 
 pub fn queue(settings: &str) -> Result<Arc<dyn Queue>> {
-    Ok(headcount_backends::queue(&pool_with_queue(settings)?.queues[0].source, &stateless())?)
+    Ok(headcount_runtime::kinds::queue(&pool_with_queue(settings)?.queues[0].source, &stateless())?)
 }
 
 pub fn fleet(settings: &str) -> Result<Arc<dyn Fleet>> {
@@ -66,7 +66,7 @@ pub fn fleet(settings: &str) -> Result<Arc<dyn Fleet>> {
 }
 
 pub fn fleet_in(context: &Context, settings: &str) -> Result<Arc<dyn Fleet>> {
-    Ok(headcount_backends::fleet(&pool_with_fleet(settings)?, context)?)
+    Ok(headcount_runtime::kinds::fleet(&pool_with_fleet(settings)?, context)?)
 }
 
 pub async fn read(settings: &str) -> Result<QueueReading, Failure> {

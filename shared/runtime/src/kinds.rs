@@ -1,32 +1,4 @@
-//! Headcount's queues and fleets outside AWS, each behind a cargo feature of its own.
-//!
-//! [`queue`] and [`fleet`] do no I/O, so an outage shows in a reading and never stops a start.
-
-// The helpers are shared by the back ends, and a build with few of those uses few of them.
-#![cfg_attr(
-    not(all(
-        feature = "azure",
-        feature = "command",
-        feature = "docker",
-        feature = "kubernetes",
-        feature = "rabbitmq",
-        feature = "redis"
-    )),
-    allow(dead_code, unused_variables)
-)]
-
-mod context;
-mod failures;
-mod fleets;
-#[cfg(feature = "command")]
-mod program;
-mod queues;
-#[cfg(feature = "web")]
-mod reply;
-#[cfg(any(feature = "web", feature = "redis"))]
-mod tls;
-#[cfg(feature = "web")]
-mod web;
+//! The kinds of queue and fleet.
 
 use std::sync::Arc;
 
@@ -34,7 +6,7 @@ use headcount_core::Failure;
 use headcount_core::config::{FleetConfig, Pool, QueueSource};
 use headcount_engine::{Fleet, Queue};
 
-pub use context::Context;
+use crate::{Context, fleets, queues};
 
 /// Connects a queue of any kind but `sqs` and `custom`.
 pub fn queue(source: &QueueSource, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
