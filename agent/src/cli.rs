@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
-use headcount_agent::system::Reaper;
 use headcount_core::config::{StateLocation, sqs_problem, sqs_queue_name};
 use headcount_core::time::parse_duration;
 use nix::sys::signal::Signal;
 
 use crate::secrecy::{has_login, shown};
+use crate::system::Reaper;
 
 const MAX_SLOTS: i64 = 10_000;
 

@@ -1,9 +1,11 @@
-//! `headcount-agent`: reads the command line, and wires the library to the real world.
+//! `headcount-agent`: reads the command line, and wires the agent's loop to the real world.
 
 mod cli;
 mod logging;
 mod secrecy;
 mod signals;
+mod system;
+mod valves;
 mod wiring;
 
 use std::io::Write;
@@ -21,7 +23,7 @@ fn main() -> ExitCode {
         Command::Run(run) => logging::start().and_then(|()| wiring::run(run)),
         Command::Guard(guard) => logging::start().and_then(|()| wiring::guard(guard)),
         Command::Ask(ask) => wiring::ask(&ask),
-        Command::Reap => headcount_agent::system::reap(),
+        Command::Reap => system::reap(),
     };
     if let Err(error) = &result {
         let _ = Stderr.write_all(format!("error: {error:#}\n").as_bytes());

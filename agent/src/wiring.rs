@@ -6,21 +6,21 @@ use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use headcount_agent::guard::{Guard, LockFile, Service, Valve, Wrapped};
-use headcount_agent::jobs::{JobQueue, Jobs, Settings};
-use headcount_agent::system::{
-    Claim, CommandRunner, Identity, Machine, Program, Reaper, SqsJobs, allow_files_for, collect_children,
-};
-use headcount_agent::{Agent, Membership, Work};
+use headcount_agent_loop::guard::{Guard, Valve};
+use headcount_agent_loop::jobs::{JobQueue, Jobs, Settings};
+use headcount_agent_loop::{Agent, Membership, Work};
 use headcount_aws::Aws;
 use headcount_core::config::{StateLocation, sqs_queue_name};
-use headcount_engine::SystemClock;
-use headcount_engine::store::{FileStore, Store};
+use headcount_store::{FileStore, Store, SystemClock};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::cli;
 use crate::secrecy::shown;
 use crate::signals::told_to_stop;
+use crate::system::{
+    Claim, CommandRunner, Identity, Machine, Program, Reaper, SqsJobs, allow_files_for, collect_children,
+};
+use crate::valves::{self, LockFile, Service, Wrapped};
 
 /// A mistake in the arguments, which is exit status 2.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +75,7 @@ pub fn guard(args: cli::Guard) -> Result<()> {
 /// Becomes the command, which keeps the lock for as long as it runs.
 pub fn ask(args: &cli::Ask) -> Result<()> {
     let program = program(&args.command)?;
-    let permit = headcount_agent::guard::ask(&args.lock)?;
+    let permit = valves::ask(&args.lock)?;
     fcntl(&permit, FcntlArg::F_SETFD(FdFlag::empty()))?;
     Err(program.command().exec()).with_context(|| format!("{program} cannot be started"))
 }

@@ -13,7 +13,7 @@ use axum::Router;
 use axum::extract::{Path as UrlPath, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, put};
-use headcount_agent::CancellationToken;
+use headcount_agent_loop::CancellationToken;
 use headcount_aws::Aws;
 use headcount_testbed::{Moto, Process, SafeEnv, Scratch, binary};
 use jiff::Timestamp;

@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use headcount_agent_loop::jobs::{Message, RunError, Runner};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use tokio::io::AsyncWriteExt;
@@ -14,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::session::RUN_ID;
 use super::{Child, Orphan, Program, Reaper, Session};
-use crate::jobs::{Message, RunError, Runner};
 
 /// For what a job leaves behind to end by itself, such as a `tee` that still has output to write.
 const LINGER: Duration = Duration::from_secs(1);

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use headcount_agent_loop::Backoff;
 use headcount_core::FailureKind;
-use headcount_engine::store::Store;
-use headcount_engine::{AgentBook, agent_key, timed};
+use headcount_store::{AgentBook, Store, agent_key, timed};
 
 use super::Metadata;
 use super::platform::platform_id;
-use crate::backoff::Backoff;
 
 /// The kinds of fleet whose workers are EC2 instances, and have their ARNs as keys.
 const EC2_FLEETS: [&str; 2] = ["asg", "spot-fleet"];

@@ -7,13 +7,11 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use aws_config::imds::client::Client;
 use aws_config::imds::client::error::ImdsError;
+use headcount_agent_loop::{Host, HostState, Lifecycle, SPOT_NOTICE};
 use headcount_core::time::{after, parse_timestamp};
 use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::Mutex;
-
-use crate::host::SPOT_NOTICE;
-use crate::{Host, HostState, Lifecycle};
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -10,14 +10,13 @@ use aws_sdk_sqs::config::http::HttpResponse;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::{self, MessageSystemAttributeName as Fact, QueueAttributeName};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use headcount_agent_loop::Backoff;
+use headcount_agent_loop::jobs::{JobQueue, Message};
 use headcount_aws::{Aws, call};
 use headcount_core::config::sqs_queue_name;
 use headcount_core::{Failure, FailureKind};
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
-
-use crate::backoff::Backoff;
-use crate::jobs::{JobQueue, Message};
 
 /// A shorter lease would be lost to one slow call.
 const SHORTEST_LEASE: Duration = Duration::from_secs(10);

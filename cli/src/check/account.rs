@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use headcount_aws::account::{Refusal, Simulation};
 use headcount_core::config::{Config, FleetConfig, Pool, QueueSource, Rule, Span, StateLocation};
-use headcount_core::cost::{self, Deployment};
 use headcount_engine::Advice;
+use headcount_permissions::{Refusal, Simulation};
+use headcount_stack::cost::{self, Deployment};
 
 use super::report::{Cost, Section};
 use crate::output::count;
@@ -26,7 +26,7 @@ pub async fn permissions(subject: &Subject) -> Option<Section> {
         return None;
     }
     let mut section = Section::new("AWS permissions");
-    match subject.connector.aws().await.simulate_permissions(&subject.config, subject.stack.as_ref()).await {
+    match headcount_permissions::simulate(subject.connector.aws().await, &subject.config, subject.stack.as_ref()).await {
         Ok(Simulation { principal, asked, refusals }) if refusals.is_empty() => {
             section.passed.push(format!("{principal} has the {} that it needs", count(asked, "permission")));
         }
@@ -63,7 +63,7 @@ pub fn costs(Subject { config, stack, .. }: &Subject) -> Vec<Cost> {
         estimate: cost::monthly(config, deployment),
     };
     if let Some(stack) = stack {
-        return vec![as_stack(config, stack.deployment)];
+        return vec![as_stack(config, Deployment::from_parameters(&stack.parameters))];
     }
     let mut costs =
         vec![Cost { run: format!("as a daemon, every {}", config.interval), estimate: cost::of_daemon(config) }];

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use headcount_core::config::{Config, StateLocation};
 use headcount_engine::Advice;
-use headcount_engine::store::FileStore;
+use headcount_store::FileStore;
 use nix::unistd::{AccessFlags, access};
 
 pub use self::pool::check_pools;

@@ -241,8 +241,8 @@ async fn visibility(aws: &Aws, queue: &str, pool: &Pool, state: &PoolState, sect
 
 #[cfg(test)]
 mod tests {
-    use headcount_core::handshake::Report;
     use headcount_core::{Owner, QueueReading};
+    use headcount_protocol::Report;
 
     use super::*;
 

@@ -2,8 +2,8 @@
 
 use console::style;
 use headcount_core::Failure;
-use headcount_core::cost::Estimate;
 use headcount_engine::{Advice, Severity, printable};
+use headcount_stack::cost::Estimate;
 use serde::Serialize;
 
 use crate::output::{count, field};

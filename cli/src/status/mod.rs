@@ -10,7 +10,7 @@ use anyhow::Result;
 use console::{Term, style};
 use headcount_core::config::StateLocation;
 use headcount_core::time::{Friendly, parse_duration};
-use headcount_engine::store::FileStore;
+use headcount_store::FileStore;
 use jiff::Timestamp;
 
 use self::snapshot::PoolStatus;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use headcount_core::config::{Pool, Release};
-use headcount_core::handshake::Report;
 use headcount_core::time::{HOUR, apart, since};
 use headcount_core::{Billing, Failure, Memory, Pause, Summary, Worker, WorkerId, WorkerState, decide};
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
+use headcount_protocol::Report;
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -190,7 +190,7 @@ fn limited(mut response: HttpResponse) -> HttpResponse {
 }
 
 /// Awaits a reading that a tick can do without, until `deadline`.
-pub(crate) async fn optional<T>(
+pub async fn optional<T>(
     deadline: tokio::time::Instant,
     reading: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
@@ -202,6 +202,6 @@ pub(crate) async fn optional<T>(
 }
 
 /// When a read that begins now must give up on its optional parts, so as to answer within the engine's limit.
-pub(crate) fn optional_deadline() -> tokio::time::Instant {
+pub fn optional_deadline() -> tokio::time::Instant {
     tokio::time::Instant::now() + headcount_engine::CALL_TIMEOUT * 3 / 4
 }

@@ -24,7 +24,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(6);
 /// Inside the engine's limit, so that the failure names the call.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(CALL_TIMEOUT.as_secs() - 1);
 
-/// Makes queues, fleets and stores. Clones share their connections, caches and batches, so keep one for the process.
+/// Makes queues, fleets and stores. Clones share their connections and caches, so keep one for the process.
 #[derive(Clone)]
 pub struct Aws(Arc<Shared>);
 
@@ -33,8 +33,6 @@ struct Shared {
     clock: Arc<dyn Clock>,
     clients: Clients,
     other_regions: Mutex<BTreeMap<String, Aws>>,
-    #[cfg(feature = "asg")]
-    groups: crate::asg::Groups,
 }
 
 impl Aws {
@@ -83,14 +81,7 @@ impl Aws {
     }
 
     fn from_complete(config: SdkConfig, clock: Arc<dyn Clock>) -> Self {
-        Self(Arc::new(Shared {
-            config,
-            clock,
-            clients: Clients::default(),
-            other_regions: Mutex::default(),
-            #[cfg(feature = "asg")]
-            groups: crate::asg::Groups::default(),
-        }))
+        Self(Arc::new(Shared { config, clock, clients: Clients::default(), other_regions: Mutex::default() }))
     }
 
     /// For clients of other services. Its time limits are too short for a long poll.
@@ -109,14 +100,8 @@ impl Aws {
         lock(&self.0.other_regions).entry(region.to_owned()).or_insert_with(make).clone()
     }
 
-    #[cfg(any(feature = "cloudwatch", feature = "ecs", feature = "secrets"))]
-    pub(crate) fn now(&self) -> jiff::Timestamp {
+    pub fn now(&self) -> jiff::Timestamp {
         self.0.clock.now()
-    }
-
-    #[cfg(feature = "asg")]
-    pub(crate) fn groups(&self) -> &crate::asg::Groups {
-        &self.0.groups
     }
 }
 
@@ -163,9 +148,8 @@ clients! {
     sqs_client_once: aws_sdk_sqs with one_attempt;
     dynamodb_client: aws_sdk_dynamodb;
     #[cfg(feature = "cloudwatch")] cloudwatch_client: aws_sdk_cloudwatch;
-    #[cfg(feature = "asg")] autoscaling_client: aws_sdk_autoscaling;
-    #[cfg(feature = "asg")] autoscaling_client_once: aws_sdk_autoscaling with one_attempt;
-    #[cfg(any(feature = "asg", feature = "spot-fleet"))] ec2_client: aws_sdk_ec2;
+    #[cfg(feature = "autoscaling")] autoscaling_client: aws_sdk_autoscaling;
+    #[cfg(feature = "autoscaling")] autoscaling_client_once: aws_sdk_autoscaling with one_attempt;
     #[cfg(feature = "ecs")] ecs_client: aws_sdk_ecs;
     #[cfg(feature = "s3")] s3_client: aws_sdk_s3;
     #[cfg(feature = "ssm")] ssm_client: aws_sdk_ssm;
@@ -173,6 +157,6 @@ clients! {
 }
 
 /// No lock here guards a change that a panic could leave half made.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

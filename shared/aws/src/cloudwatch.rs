@@ -2,6 +2,6 @@
 
 use aws_sdk_cloudwatch::types::Dimension;
 
-pub(crate) fn dimension(name: &str, value: &str) -> Dimension {
+pub fn dimension(name: &str, value: &str) -> Dimension {
     Dimension::builder().name(name).value(value).build()
 }

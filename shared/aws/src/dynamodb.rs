@@ -9,7 +9,7 @@ use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure};
 use futures::{StreamExt, TryStreamExt, stream};
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::store::{Item, Store, Update, Updated};
+use headcount_store::{Item, Store, Update, Updated};
 
 use crate::{Aws, call};
 

@@ -61,7 +61,7 @@ impl Aws {
     }
 
     #[cfg(feature = "account")]
-    pub(crate) async fn ecs_service(&self, fleet: &EcsFleet) -> Result<Service, Failure> {
+    pub async fn ecs_service(&self, fleet: &EcsFleet) -> Result<Service, Failure> {
         Ecs::new(self, fleet).describe().await
     }
 }

@@ -1,5 +1,4 @@
 //! The tag that names who steers a fleet.
-#![allow(dead_code, reason = "each feature uses a different part")]
 
 use std::fmt::Display;
 use std::sync::OnceLock;
@@ -11,7 +10,7 @@ pub const OWNER_TAG: &str = "headcount:owner";
 
 /// For a fleet that is steered without the tag if it must be: its IAM policy may not allow tagging.
 #[derive(Default)]
-pub(crate) struct OptionalTag {
+pub struct OptionalTag {
     obstacle: OnceLock<String>,
 }
 

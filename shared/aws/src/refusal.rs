@@ -3,7 +3,7 @@
 use headcount_core::{Failure, FailureKind};
 
 /// A refusal with one of these error codes will pass by itself, and says nothing of the size that was asked for.
-pub(crate) fn not_yet_if(codes: &[&str], failure: Failure) -> Failure {
+pub fn not_yet_if(codes: &[&str], failure: Failure) -> Failure {
     let passes = failure.kind == FailureKind::Refused && codes.iter().any(|code| failure.message.contains(code));
     if passes { Failure::not_yet(failure.message) } else { failure }
 }

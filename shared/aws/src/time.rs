@@ -1,13 +1,12 @@
 //! The SDK's times as ours.
-#![allow(dead_code, reason = "each feature uses a different part")]
 
 use aws_smithy_types::DateTime;
 use jiff::Timestamp;
 
-pub(crate) fn from_sdk(time: Option<&DateTime>) -> Option<Timestamp> {
+pub fn from_sdk(time: Option<&DateTime>) -> Option<Timestamp> {
     time.and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok())
 }
 
-pub(crate) fn to_sdk(time: Timestamp) -> DateTime {
+pub fn to_sdk(time: Timestamp) -> DateTime {
     DateTime::from_secs(time.as_second())
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use headcount_protocol::SETTLE_TIME;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::handshake::SETTLE_TIME;
 use crate::time::{apart, since};
 
 /// Two scalers' clocks may differ by this much without either being wrong.

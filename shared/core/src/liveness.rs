@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use headcount_protocol::{Report, SILENT_AFTER};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Pool;
-use crate::handshake::{Report, SILENT_AFTER};
 use crate::time::{apart, since};
 use crate::{FleetReading, Victims, Worker, WorkerId, WorkerState};
 

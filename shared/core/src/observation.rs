@@ -1,17 +1,15 @@
 //! What one tick sees. A reading that is not known is `None` or a [`Failure`], never zero.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headcount_protocol::{AgentRecord, Tally};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Control;
 use crate::budget::Share;
-use crate::handshake::AgentRecord;
-use crate::tally::Tally;
+use crate::{Control, Failure};
 
 pub type WorkerId = Arc<str>;
 
@@ -64,59 +62,6 @@ pub struct Pause {
 impl Pause {
     pub fn holds_at(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
-    }
-}
-
-/// A call that did not succeed. The message is shown to users and stored, so it holds no secret.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureKind {
-    Throttled,
-    Denied,
-    Missing,
-    /// Understood and turned down, or never sent.
-    Refused,
-    /// Turned down for a cause that passes by itself, such as a deployment in progress. It holds up no other call.
-    NotYet,
-    /// A timeout, a broken connection, a server error or a reply that makes no sense. A write may have taken effect.
-    Uncertain,
-}
-
-impl Failure {
-    pub fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
-    }
-
-    pub fn refused(message: impl fmt::Display) -> Self {
-        Self::new(FailureKind::Refused, message)
-    }
-
-    pub fn missing(message: impl fmt::Display) -> Self {
-        Self::new(FailureKind::Missing, message)
-    }
-
-    pub fn not_yet(message: impl fmt::Display) -> Self {
-        Self::new(FailureKind::NotYet, message)
-    }
-
-    pub fn uncertain(message: impl fmt::Display) -> Self {
-        Self::new(FailureKind::Uncertain, message)
-    }
-
-    /// For a failure on the way to a write that was therefore never sent.
-    pub fn unsent(self) -> Self {
-        if self.may_have_taken_effect() { Self::refused(self.message) } else { self }
-    }
-
-    pub fn may_have_taken_effect(&self) -> bool {
-        self.kind == FailureKind::Uncertain
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use headcount_protocol::{Drain, Grant, Swap};
 use serde::{Deserialize, Serialize};
 
-use crate::handshake::{Drain, Grant, Swap};
 use crate::{Memory, Reason, WorkerId, Workers};
 
 #[derive(Debug, Clone, PartialEq)]

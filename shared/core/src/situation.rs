@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use headcount_protocol::Tally;
 use jiff::Timestamp;
 
 use crate::census::{Census, Judge};
@@ -10,7 +11,6 @@ use crate::doubt::Doubts;
 use crate::limits::Limits;
 use crate::liveness::Liveness;
 use crate::load::Load;
-use crate::tally::Tally;
 use crate::{AgeSource, FleetReading, Memory, Observation, OldestAge};
 
 pub(crate) struct Situation<'a> {

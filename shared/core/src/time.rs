@@ -1,8 +1,8 @@
-//! Arithmetic on instants, and times as people write and read them.
+//! Times as people write and read them.
 
-use std::fmt;
 use std::time::Duration;
 
+pub use headcount_protocol::time::{Friendly, after, apart, since};
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
@@ -11,24 +11,6 @@ use crate::config::quoted;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
-
-/// The time from `then` to `now`; zero if another machine's clock put `then` in the future.
-#[inline]
-pub fn since(then: Timestamp, now: Timestamp) -> Duration {
-    Duration::try_from(now.duration_since(then)).unwrap_or_default()
-}
-
-/// The time between two instants, whichever is first, so that a clock that was set back keeps nothing fresh.
-#[inline]
-pub fn apart(one: Timestamp, other: Timestamp) -> Duration {
-    one.duration_since(other).unsigned_abs()
-}
-
-/// `span` after `start`, or the end of time.
-#[inline]
-pub fn after(start: Timestamp, span: Duration) -> Timestamp {
-    start.checked_add(span).unwrap_or(Timestamp::MAX)
-}
 
 /// Reads `90s`, `2m`, `1h 30m` or `14d`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -57,17 +39,6 @@ pub fn parse_timestamp(text: &str) -> Option<Timestamp> {
         .or_else(|_| iso.parse::<DateTime>().and_then(|civil| Offset::UTC.to_timestamp(civil)))
         .or_else(|_| jiff::fmt::rfc2822::parse(text).map(|zoned| zoned.timestamp()))
         .ok()
-}
-
-/// Prints a duration to the second, as in `1h 30m`.
-#[derive(Debug, Clone, Copy)]
-pub struct Friendly(pub Duration);
-
-impl fmt::Display for Friendly {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let whole = if self.0.as_secs() == 0 { self.0 } else { Duration::from_secs(self.0.as_secs()) };
-        write!(f, "{:#}", SignedDuration::try_from(whole).unwrap_or(SignedDuration::MAX))
-    }
 }
 
 /// Stores a duration as a number of seconds: `#[serde(with = "seconds")]`.

@@ -3,13 +3,14 @@
 use std::mem::discriminant;
 
 use futures::future::join_all;
-use headcount_core::handshake::{Drain, Swap};
 use headcount_core::{Action, Failure, FailureKind, Proof, WorkerId};
+use headcount_protocol::{Drain, Swap};
+use headcount_store::{AgentBook, agent_key};
 use tokio::time::Instant;
 
 use crate::grow::grow;
 use crate::observe::read_queues;
-use crate::{AgentBook, Clock, Connected, Effect, Outcome, QueueExtras, agent_key, timed};
+use crate::{Clock, Connected, Effect, Outcome, QueueExtras, timed};
 
 const STORE_WRITES_AT_ONCE: usize = 32;
 

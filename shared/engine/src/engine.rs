@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use headcount_core::Failure;
 use headcount_core::config::{Config, Pool};
+use headcount_store::{Item, MemoryStore, Store, Update, Updated};
 
 use crate::owner::Naming;
-use crate::store::{Item, MemoryStore, Store, Update, Updated};
-use crate::{Audit, Clock, Fleet, PoolReport, Queue, SystemClock};
+use crate::{Audit, Clock, Fleet, PoolReport, Queue, SystemClock, timed};
 
-/// The longest that one call of a back end may take. It is well inside the lease.
-pub const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 /// How many groups [`Engine::tick`] works on at once, which bounds its memory and its open connections.
 const GROUPS_AT_ONCE: usize = 200;
 
@@ -102,12 +99,6 @@ impl Engine {
         reports.sort_by(|a, b| a.pool.cmp(&b.pool));
         reports
     }
-}
-
-/// Puts [`CALL_TIMEOUT`] on a call.
-pub async fn timed<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let late = |_| Failure::uncertain(format!("no answer within {}s", CALL_TIMEOUT.as_secs()));
-    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(late)?
 }
 
 struct Timed(Arc<dyn Store>);

@@ -7,11 +7,12 @@ use std::time::Duration;
 use headcount_core::Failure;
 use headcount_core::config::Pool;
 use headcount_core::time::{after, since};
+use headcount_store::{Format, Store};
 use jiff::Timestamp;
 
-use crate::store::{Store, Update, field};
 use crate::{Decision, PoolState};
 
+const FORMAT: Format = Format::state(1);
 pub const HISTORY_KEPT: Duration = Duration::from_secs(14 * 86_400);
 const CHECKPOINT: Duration = Duration::from_secs(1800);
 /// A checkpoint's age plus the longest interval, with a little to spare.
@@ -36,7 +37,7 @@ impl History {
         let mut decisions = Vec::new();
         for item in self.store.get(&keys).await? {
             for name in item.keys().filter(|name| name.starts_with("at")) {
-                decisions.extend(field::<Decision>(&item, name)?.filter(|decision| decision.at <= time));
+                decisions.extend(FORMAT.field::<Decision>(&item, name)?.filter(|decision| decision.at <= time));
             }
         }
         Ok(decisions)
@@ -51,7 +52,7 @@ impl History {
 
     pub(crate) async fn keep(&self, decision: &Decision) -> Result<(), Failure> {
         let name = format!("at{:05}", decision.at.as_millisecond().rem_euclid(60_000));
-        let update = Update::new().set(&name, Some(decision)).expiring(after(decision.at, HISTORY_KEPT));
+        let update = FORMAT.update().set(&name, Some(decision)).expiring(after(decision.at, HISTORY_KEPT));
         update.write(&*self.store, &self.key(minute(decision.at))).await.map(drop)
     }
 

@@ -1,10 +1,11 @@
 //! Hands a fleet back as it was found.
 
-use headcount_core::handshake::{Phase, Swap};
 use headcount_core::{
     Action, Control, Failure, FailureKind, FleetReading, Memory, Proof, QueueReading, Worker, WorkerId, WorkerState,
     adoption,
 };
+use headcount_protocol::{Phase, Swap};
+use headcount_store::{AgentBook, agent_key};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -57,7 +58,7 @@ impl Engine {
         deadline: Instant,
     ) -> Result<Vec<Outcome>, Failure> {
         let agents = AgentBook(self.store());
-        agents.withdraw_terms(&connected.pool).await?;
+        agents.withdraw_terms(&connected.pool.name, &connected.pool.fleet.identity()).await?;
         let (observation, _) = self.observe(connected, stored, QueueExtras::default()).await;
         let mut fleet = match observation.fleet {
             Err(failure) if failure.kind == FailureKind::Missing => return Ok(Vec::new()),

@@ -1,12 +1,10 @@
 //! One tick of Headcount: observe, decide, act, record.
 //!
-//! The [`Engine`] reads through [`Queue`] and [`Fleet`], keeps its memory in a [`Store`], and leaves every choice to
+//! The [`Engine`] reads through [`Queue`] and [`Fleet`], keeps its memory in a [`Store`](headcount_store::Store), and leaves every choice to
 //! [`headcount_core::decide`]. It knows no vendor.
 
 mod act;
-mod agents;
 mod backend;
-mod clock;
 mod engine;
 mod grow;
 mod history;
@@ -17,15 +15,13 @@ mod owner;
 mod pool_state;
 mod report;
 mod secrets;
-pub mod store;
 mod stored_config;
 mod tick;
 
-pub use agents::{AgentBook, agent_key};
 pub use async_trait::async_trait;
 pub use backend::*;
-pub use clock::*;
 pub use engine::*;
+pub use headcount_store::{CALL_TIMEOUT, Clock, SystemClock, timed};
 pub use history::{HISTORY_KEPT, History};
 pub use observe::Peek;
 pub use pool_state::{PoolBook, PoolState, Stored};

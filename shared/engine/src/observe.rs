@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures::future::{join, join_all};
 use headcount_core::config::{Pool, Rule};
-use headcount_core::handshake::AgentRecord;
-use headcount_core::tally::Tally;
 use headcount_core::{Failure, FleetReading, Observation, QueueReading, WorkerId};
+use headcount_protocol::{AgentRecord, Tally};
+use headcount_store::{AgentBook, agent_key};
 
-use crate::{AgentBook, Connected, Engine, FleetExtras, PoolBook, PoolState, QueueExtras, Stored, agent_key, timed};
+use crate::{Connected, Engine, FleetExtras, PoolBook, PoolState, QueueExtras, Stored, timed};
 
 /// A record outlives its worker by this many seconds: an agent that is still shutting down must go on finding its
 /// drain committed.

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use headcount_core::alarm_feed::FeedMemory;
 use headcount_core::config::Pool;
-use headcount_core::tally::Tally;
 use headcount_core::time::{after, apart};
 use headcount_core::{Failure, Memory, Pause, WorkerId};
+use headcount_protocol::Tally;
+use headcount_store::{Format, Item, Store, Update, get_one};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Decision;
-use crate::store::{Item, Store, Update, field, get_one};
 
+const FORMAT: Format = Format::state(1);
 /// Shorter than the stack's minute, so that a run that died does not cost the next one its turn.
 pub(crate) const LEASE_TIME: Duration = Duration::from_secs(50);
 
@@ -94,7 +95,7 @@ impl PoolBook {
 
     pub async fn set_pause(&self, pause: Option<Pause>) -> Result<(), Failure> {
         self.read().await?;
-        Update::new().set("pause", pause.as_ref()).write(&*self.store, &self.key).await.map(drop)
+        FORMAT.update().set("pause", pause.as_ref()).write(&*self.store, &self.key).await.map(drop)
     }
 
     /// Stores the publisher's memory, unless another publisher has run since `seen` was read. If it asks for workers,
@@ -108,18 +109,18 @@ impl PoolBook {
     ) -> Result<bool, Failure> {
         let item = get_one(&*self.store, &self.key).await?;
         let present = stored(&item)?;
-        let ticking = field::<Lease>(&item, "lease")?.is_some_and(|lease| lease.holds_at(now));
+        let ticking = FORMAT.field::<Lease>(&item, "lease")?.is_some_and(|lease| lease.holds_at(now));
         if present.feed != seen.feed || asks && (ticking || present.state != seen.state) {
             return Ok(false);
         }
         let unchanged: &[&str] = if asks { &["feed", "lease", "state"] } else { &["feed"] };
         let expect = unchanged.iter().map(|&name| (name.to_owned(), item.get(name).cloned())).collect();
-        Ok(Update { expect, ..Update::new() }.set("feed", Some(feed)).write(&*self.store, &self.key).await?.applied)
+        Ok(Update { expect, ..FORMAT.update() }.set("feed", Some(feed)).write(&*self.store, &self.key).await?.applied)
     }
 
     /// Tells the tick in progress, if there is one, from any other.
     pub async fn lease_holder(&self, now: Timestamp) -> Result<Option<u64>, Failure> {
-        let lease: Option<Lease> = field(&get_one(&*self.store, &self.key).await?, "lease")?;
+        let lease: Option<Lease> = FORMAT.field(&get_one(&*self.store, &self.key).await?, "lease")?;
         Ok(lease.filter(|lease| lease.holds_at(now)).map(|lease| lease.holder))
     }
 
@@ -130,7 +131,7 @@ impl PoolBook {
         let take = |from: Option<&Lease>| Update::default().expect("lease", from).set("lease", Some(&lease));
         let mut updated = take(None).write(&*self.store, &self.key).await?;
         if !updated.applied {
-            let held: Option<Lease> = field(&updated.item, "lease")?;
+            let held: Option<Lease> = FORMAT.field(&updated.item, "lease")?;
             if held.as_ref().is_some_and(|held| held.holds_at(now)) {
                 return Ok(None);
             }
@@ -153,7 +154,7 @@ impl PoolBook {
 
     /// Saves the state, if the lease is still ours.
     pub(crate) async fn save(&self, lease: &Lease, state: &PoolState, keep_lease: bool) -> Result<(), Failure> {
-        let update = Update::new().expect("lease", Some(lease)).set("state", Some(state));
+        let update = FORMAT.update().expect("lease", Some(lease)).set("state", Some(state));
         let updated = update.set("lease", keep_lease.then_some(lease)).write(&*self.store, &self.key).await?;
         if updated.applied { Ok(()) } else { Err(Failure::refused("another run took the lease, as this one was slow")) }
     }
@@ -165,8 +166,8 @@ impl PoolBook {
 
 fn stored(item: &Item) -> Result<Stored, Failure> {
     Ok(Stored {
-        state: field(item, "state")?.unwrap_or_default(),
-        pause: field(item, "pause")?,
-        feed: field(item, "feed")?,
+        state: FORMAT.field(item, "state")?.unwrap_or_default(),
+        pause: FORMAT.field(item, "pause")?,
+        feed: FORMAT.field(item, "feed")?,
     })
 }

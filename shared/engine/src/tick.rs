@@ -7,6 +7,7 @@ use futures::future::join_all;
 use headcount_core::budget::{Bid, share_out};
 use headcount_core::config::Pool;
 use headcount_core::{Action, Failure, FailureKind, Observation, Plan, WorkerId, decide};
+use headcount_store::AgentBook;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -175,7 +176,7 @@ impl Engine {
         let pool = &turn.connected.pool;
         let terms = Some((pool.name.clone(), pool.grants_slots()));
         if (pool.has_agents() || turn.state.terms.is_some()) && turn.state.terms != terms {
-            AgentBook(self.store()).publish_terms(pool).await?;
+            AgentBook(self.store()).publish_terms(&pool.name, &pool.fleet.identity(), pool.grants_slots()).await?;
             turn.state.terms = terms;
         }
         Ok(())
@@ -247,7 +248,7 @@ impl Engine {
         pool.dry_run || self.scratch.is_some()
     }
 
-    fn memory_store(&self) -> Arc<dyn store::Store> {
+    fn memory_store(&self) -> Arc<dyn headcount_store::Store> {
         self.scratch.clone().unwrap_or_else(|| self.store())
     }
 }

@@ -15,6 +15,8 @@ use tokio::sync::OnceCell;
 pub(crate) struct LazyAws {
     #[cfg(feature = "aws")]
     aws: Arc<OnceCell<Aws>>,
+    #[cfg(any(feature = "asg", feature = "spot-fleet"))]
+    ec2: Arc<OnceCell<headcount_ec2::Ec2>>,
     /// Kept for its cache.
     #[cfg(feature = "secrets")]
     secrets: Arc<OnceCell<Arc<dyn Secrets>>>,
@@ -30,6 +32,11 @@ impl LazyAws {
 
     pub async fn get(&self) -> &Aws {
         self.aws.get_or_init(|| Box::pin(Aws::load())).await
+    }
+
+    #[cfg(any(feature = "asg", feature = "spot-fleet"))]
+    pub async fn ec2(&self) -> &headcount_ec2::Ec2 {
+        self.ec2.get_or_init(|| async { headcount_ec2::Ec2::new(self.get().await) }).await
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use headcount_core::Failure;
 use headcount_core::config::{Config, FleetConfig, Pool, QueueSource, StateLocation};
-use headcount_engine::store::Store;
 use headcount_engine::{Audit, Connected, Engine, Fleet, Queue};
+use headcount_store::Store;
 
 use crate::aws::LazyAws;
 use crate::{Context, Error, kinds};
@@ -59,7 +59,7 @@ impl Connector {
     pub(crate) fn for_daemon(self, state: &StateLocation) -> Self {
         match state {
             StateLocation::File(path) if self.store.is_none() && !self.dry_run => {
-                self.with_store(Arc::new(headcount_engine::store::FileStore::for_daemon(path)))
+                self.with_store(Arc::new(headcount_store::FileStore::for_daemon(path)))
             }
             _ => self,
         }
@@ -116,9 +116,9 @@ impl Connector {
         match &pool.fleet {
             FleetConfig::Custom(fleet) => registered(&self.fleets, "fleet", &fleet.name),
             #[cfg(feature = "asg")]
-            FleetConfig::Asg(fleet) => Ok(self.aws().await.asg(fleet)),
+            FleetConfig::Asg(fleet) => Ok(self.aws.ec2().await.asg(fleet)),
             #[cfg(feature = "spot-fleet")]
-            FleetConfig::SpotFleet(fleet) => Ok(self.aws().await.spot_fleet(fleet)),
+            FleetConfig::SpotFleet(fleet) => Ok(self.aws.ec2().await.spot_fleet(fleet)),
             #[cfg(feature = "ecs")]
             FleetConfig::Ecs(fleet) => Ok(self.aws().await.ecs(fleet)),
             _ => kinds::fleet(pool, context),
@@ -139,7 +139,7 @@ impl Connector {
         match (&self.store, state) {
             (Some(store), _) => Ok(Arc::clone(store)),
             #[cfg(feature = "daemon")]
-            (None, StateLocation::File(path)) => Ok(Arc::new(headcount_engine::store::FileStore::new(path))),
+            (None, StateLocation::File(path)) => Ok(Arc::new(headcount_store::FileStore::new(path))),
             #[cfg(not(feature = "daemon"))]
             (None, StateLocation::File(_)) => Err(not_built("daemon")),
             #[cfg(feature = "aws")]

@@ -39,8 +39,8 @@ use std::net::SocketAddr;
 
 pub use headcount_core::config::{Config, ConfigError};
 pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
-pub use headcount_engine::store::{MemoryStore, Store};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
+pub use headcount_store::{MemoryStore, Store};
 
 pub use connector::Connector;
 pub use context::Context;

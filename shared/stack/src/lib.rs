@@ -5,6 +5,7 @@
 
 mod admission;
 mod clock;
+pub mod cost;
 mod in_force;
 pub mod metrics;
 pub mod parameters;

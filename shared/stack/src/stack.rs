@@ -27,6 +27,7 @@ pub struct Stack {
     pub(crate) table: String,
     pub(crate) has_dashboard: bool,
     pub(crate) aws: Aws,
+    connector: Connector,
     pub(crate) stored: StoredConfig,
     pub(crate) clock: Arc<StackClock>,
     /// Kept between invocations, with its connections and caches, while the configuration's text stays the same.
@@ -69,6 +70,7 @@ impl Stack {
             id: variable("HEADCOUNT_STACK_ID")?,
             has_dashboard: variable("HEADCOUNT_DASHBOARD")? == "true",
             stored: StoredConfig(aws.store(&table)),
+            connector: Connector::new().with_aws(aws.clone()),
             clock,
             connected: Mutex::default(),
             table,
@@ -77,7 +79,7 @@ impl Stack {
     }
 
     pub(crate) async fn connect(&self, config: &Config) -> Result<Engine, Failure> {
-        let engine = Connector::new().with_aws(self.aws.clone()).engine(config).await.map_err(Failure::refused)?;
+        let engine = self.connector.engine(config).await.map_err(Failure::refused)?;
         Ok(engine.with_owner(&self.id).with_clock(self.clock.clone()))
     }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join;
-use headcount_agent::guard::Guard;
-use headcount_agent::jobs::{JobQueue, Jobs, Message, RunError, Runner, Settings};
-use headcount_agent::{Agent, CancellationToken, Host, HostState, Lifecycle, Membership, Orders, Status, Work};
-use headcount_engine::{Clock, agent_key};
+use headcount_agent_loop::guard::Guard;
+use headcount_agent_loop::jobs::{JobQueue, Jobs, Message, RunError, Runner, Settings};
+use headcount_agent_loop::{Agent, CancellationToken, Host, HostState, Lifecycle, Membership, Orders, Status, Work};
+use headcount_engine::Clock;
+use headcount_store::agent_key;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 

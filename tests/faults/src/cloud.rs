@@ -10,7 +10,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 use headcount_core::Timestamp;
 use headcount_engine::Clock;
-use headcount_engine::store::MemoryStore;
+use headcount_store::MemoryStore;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 

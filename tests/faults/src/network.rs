@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::store::{Item, Store, Update, Updated};
+use headcount_store::{Item, Store, Update, Updated};
 use tokio::time::sleep;
 
 use crate::Handshake;

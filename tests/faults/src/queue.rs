@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_agent::jobs::{JobQueue, Message};
+use headcount_agent_loop::jobs::{JobQueue, Message};
 use headcount_core::{Failure, QueueReading, Timestamp};
 use headcount_engine::{Queue, QueueExtras};
 use tokio::sync::Notify;

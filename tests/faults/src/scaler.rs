@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use headcount_core::Owner;
 use headcount_core::config::{Config, Pool};
-use headcount_engine::store::{MemoryStore, Store};
 use headcount_engine::{Connected, Engine, Queue};
+use headcount_store::{MemoryStore, Store};
 use tokio::time::{sleep, timeout};
 
 use crate::checks;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use futures::future::{join, join_all};
-use headcount_agent::guard::Valve;
+use headcount_agent_loop::guard::Valve;
 use tokio::time::{sleep, timeout};
 
 use crate::scenario::Mode;

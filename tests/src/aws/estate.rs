@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use headcount_engine::store::{Item, Update};
+use headcount_store::{Item, Update};
 use headcount_testbed::NOWHERE;
 use serde_json::{Value, json};
 

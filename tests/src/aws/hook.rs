@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
-use headcount_core::handshake::{Drain, Phase, Report, Swap};
-use headcount_engine::AgentBook;
+use headcount_protocol::{Drain, Phase, Report, Swap};
+use headcount_store::AgentBook;
 use headcount_testbed::Moto;
 use jiff::Timestamp;
 

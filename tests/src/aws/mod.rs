@@ -16,6 +16,7 @@ use aws_sdk_ec2::types::{InstanceType, RequestLaunchTemplateData};
 use aws_sdk_sqs::config::{Credentials, SharedCredentialsProvider};
 use aws_sdk_sqs::types::{Message, QueueAttributeName, SendMessageBatchRequestEntry};
 use headcount_aws::{Aws, dynamodb};
+use headcount_ec2::Ec2;
 use headcount_testbed::{Moto, PATIENCE};
 
 pub use estate::{query_result, steady_estate};
@@ -49,6 +50,7 @@ pub fn unique(stem: &str) -> String {
 pub struct Account {
     /// Has the clients, as in `aws.sqs_client()`, with time limits that suit a busy machine.
     pub aws: Aws,
+    pub ec2: Ec2,
     _in_turn: Proxy,
 }
 
@@ -57,7 +59,7 @@ impl Account {
         let in_turn = Proxy::start(endpoint)?;
         let patient = TimeoutConfig::builder().operation_attempt_timeout(PATIENCE).operation_timeout(PATIENCE).build();
         let aws = Aws::new(sdk_config(in_turn.url()).into_builder().timeout_config(patient).build());
-        Ok(Self { aws, _in_turn: in_turn })
+        Ok(Self { ec2: Ec2::new(&aws), aws, _in_turn: in_turn })
     }
 
     /// Returns its URL. A name that ends in `.fifo` makes a FIFO queue.
@@ -126,7 +128,7 @@ impl Account {
     /// Makes a launch template, and returns its id.
     pub async fn create_launch_template(&self, name: &str) -> Result<String> {
         let data = RequestLaunchTemplateData::builder().image_id("ami-12c6146b").instance_type(InstanceType::T3Micro);
-        let request = self.aws.ec2_client().create_launch_template().launch_template_name(name);
+        let request = self.ec2.client().create_launch_template().launch_template_name(name);
         let template = request.launch_template_data(data.build()).send().await?.launch_template;
         template.and_then(|template| template.launch_template_id).context("no launch template id")
     }

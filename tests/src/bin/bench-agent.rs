@@ -107,7 +107,7 @@ async fn drain_time(moto: &Moto, account: &Account) -> Result<()> {
     let agents = AgentFleet::start(proxy.url(), "workers", &JOIN)?;
     for size in 1..=DRAINED_WORKERS {
         account.set_desired("workers", size.cast_signed()).await?;
-        sleep(headcount_agent::HEARTBEAT / DRAINED_WORKERS).await;
+        sleep(headcount_agent_loop::HEARTBEAT / DRAINED_WORKERS).await;
     }
     let config = "state = 'dynamodb://state'\n[pools.pool]\nfleet = { kind = 'asg', name = 'workers' }
         queues = [{ kind = 'sqs', url = 'jobs' }]\nworkers = 'agent'\nmin = 0\nrelease = 'when-idle'\nidle_time = '1s'";
@@ -132,7 +132,7 @@ async fn idle_worker(moto: &Moto) -> Result<()> {
     let mut command = agent_command(proxy.url(), home.path())?;
     let mut agent = Process::spawn(command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url()).args(JOIN))?;
     agent.wait_for_output("taking jobs")?;
-    sleep(headcount_agent::HEARTBEAT / 2).await;
+    sleep(headcount_agent_loop::HEARTBEAT / 2).await;
     proxy.take_calls();
     sleep(IDLE_WINDOW).await;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use headcount_core::cost::{Deployment, monthly};
+use headcount_stack::cost::{Deployment, monthly};
 use headcount_stack::parameters::Parameters;
 use headcount_testbed::{NOWHERE, PATIENCE, Run, SafeEnv, Scratch, Tool, target_dir, workspace_root};
 use headcount_tests::aws::{Account, Proxy, shared_moto};

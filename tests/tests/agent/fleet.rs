@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use headcount_core::handshake::{Drain, Phase, SETTLE_TIME, Swap};
-use headcount_engine::AgentBook;
-use headcount_engine::store::Update;
+use headcount_protocol::{Drain, Phase, SETTLE_TIME, Swap};
+use headcount_store::{AgentBook, Update};
 use headcount_testbed::{Ministack, Moto, Process, SafeEnv, binary};
 use headcount_tests::agents::{AgentFleet, instance_arn};
 use headcount_tests::aws::{Call, Fault, Proxy};

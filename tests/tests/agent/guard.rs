@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use headcount_core::handshake::Phase;
+use headcount_protocol::Phase;
 use headcount_testbed::{Process, Run, SafeEnv, Signal, Tool, binary, wait_until};
 
 use crate::rig::{HELD_JOB, Rig, eventually, is_running};

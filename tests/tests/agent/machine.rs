@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use headcount_engine::AgentBook;
-use headcount_engine::store::Update;
+use headcount_store::{AgentBook, Update};
 use headcount_testbed::{NOWHERE, Process};
 use headcount_tests::agents::{MockMetadata, instance_arn};
 use headcount_tests::aws::{Fault, Proxy, unique};
@@ -56,7 +55,7 @@ async fn an_instance_that_is_being_terminated_takes_nothing_and_confirms_when_it
     agent.wait_for_output("Asked")?;
     rig.account.send(&queue, ["second"]).await?;
     record.until_next_report().await?;
-    assert_eq!(record.phase().await?, Some(headcount_core::handshake::Phase::Asked));
+    assert_eq!(record.phase().await?, Some(headcount_protocol::Phase::Asked));
     rig.release("first")?;
     record.until_confirmed().await?;
     assert_eq!((rig.log().len(), rig.counts(&queue).await?), (2, (1, 0)));

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use aws_sdk_sqs::types::QueueAttributeName::{ApproximateNumberOfMessages, ApproximateNumberOfMessagesNotVisible};
-use headcount_core::handshake::{AgentRecord, Drain, Phase, Swap};
-use headcount_engine::AgentBook;
-use headcount_engine::store::FileStore;
+use headcount_protocol::{AgentRecord, Drain, Phase, Swap};
+use headcount_store::{AgentBook, FileStore};
 use headcount_testbed::{PATIENCE, Process, Scratch};
 use headcount_tests::agents::agent_command;
 use headcount_tests::aws::{Account, Proxy, shared_moto, unique};

@@ -179,7 +179,7 @@ async fn the_listed_iam_actions_cover_every_call() {
         let pool = &engine.pools().next().unwrap().pool;
         let queue = headcount_core::config::SqsQueue { url: rig.url.clone() };
         let listed = [
-            headcount_aws::asg::actions(pool),
+            headcount_ec2::asg::actions(pool),
             headcount_aws::sqs::actions(pool, &queue),
             headcount_aws::dynamodb::ACTIONS.into(),
         ]

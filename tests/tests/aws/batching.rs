@@ -10,6 +10,7 @@ use futures::future::join_all;
 use headcount_aws::Aws;
 use headcount_core::FailureKind;
 use headcount_core::config::AsgFleet;
+use headcount_ec2::Ec2;
 use headcount_engine::FleetExtras;
 use headcount_tests::aws::{Call, Fault, steady_estate};
 use jiff::{SignedDuration, Timestamp};
@@ -25,7 +26,8 @@ async fn a_tick_of_120_small_pools_makes_at_most_ten_calls_and_each_group_has_it
     let (start, minutes) = (Timestamp::now(), Arc::clone(&minute));
     let clock = Arc::new(move || start + SignedDuration::from_mins(minutes.load(Relaxed)));
     let aws = Aws::with_clock(quick_config(fake.url()), clock);
-    let fleets = Vec::from_iter((0..120).map(|index| aws.asg(&AsgFleet { name: format!("g{index}") })));
+    let ec2 = Ec2::new(&aws);
+    let fleets = Vec::from_iter((0..120).map(|index| ec2.asg(&AsgFleet { name: format!("g{index}") })));
     let mut looked_at = BTreeSet::new();
     while minute.fetch_add(1, Relaxed) < 40 {
         let readings = join_all(fleets.iter().map(|fleet| observe(&**fleet))).await;
@@ -46,7 +48,7 @@ async fn a_listing_is_followed_through_empty_pages() {
     for token in ["b", "a"] {
         fake.inject_once(DESCRIBE, result(DESCRIBE, &format!("<AutoScalingGroups/><NextToken>{token}</NextToken>")));
     }
-    let fleet = Aws::new(quick_config(fake.url())).asg(&AsgFleet { name: "workers".to_owned() });
+    let fleet = Ec2::new(&Aws::new(quick_config(fake.url()))).asg(&AsgFleet { name: "workers".to_owned() });
     assert_eq!(observe(&*fleet).await.desired, 3);
     assert_eq!(fake.calls_of(DESCRIBE)[2].params()["NextToken"], "b");
 }
@@ -57,7 +59,7 @@ async fn a_bad_group_fails_no_other() {
     rig.proxy.intercept(|call| {
         call.list("AutoScalingGroupNames").contains(&"bad:name".to_owned()).then(|| invalid("Malformed name"))
     });
-    let fleets = [&rig.name, "bad:name", "no-such-group"].map(|name| rig.aws.asg(&AsgFleet { name: name.to_owned() }));
+    let fleets = [&rig.name, "bad:name", "no-such-group"].map(|name| rig.ec2.asg(&AsgFleet { name: name.to_owned() }));
     let readings = join_all(fleets.iter().map(|fleet| fleet.observe(FleetExtras::default()))).await;
     let outcomes = Vec::from_iter(
         readings.into_iter().map(|reading| reading.map(|fleet| fleet.desired).map_err(|failure| failure.kind)),

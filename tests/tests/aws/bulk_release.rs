@@ -1,7 +1,7 @@
 //! Releasing many workers in one tick. moto takes no list of instances, so it shows the way back to single calls.
 
-use headcount_core::handshake::{Drain, Phase, Report, Swap};
-use headcount_engine::AgentBook;
+use headcount_protocol::{Drain, Phase, Report, Swap};
+use headcount_store::AgentBook;
 use headcount_testbed::Moto;
 use headcount_tests::aws::{Call, Fault};
 

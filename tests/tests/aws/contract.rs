@@ -88,12 +88,12 @@ impl Fleets {
             FleetConfig::Ecs(fleet) => fleet.service = ABSENT.to_owned(),
             other => panic!("{other:?} is not on AWS"),
         }
-        crate::rig::fleet(&aws, &config)
+        crate::rig::fleet(&aws, &headcount_ec2::Ec2::new(&aws), &config)
     }
 
     /// A Spot Fleet's instances above its target run on until the engine names them, so this plays the engine's part.
     async fn spot_instances(&self, id: &str) -> Result<BTreeSet<String>> {
-        let ec2 = self.ways.rig.account.aws.ec2_client();
+        let ec2 = self.ways.rig.account.ec2.client();
         let fleets = ec2.describe_spot_fleet_requests().spot_fleet_request_ids(id).send().await?;
         let target =
             fleets.spot_fleet_request_configs()[0].spot_fleet_request_config().and_then(|it| it.target_capacity);

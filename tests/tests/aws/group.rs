@@ -74,7 +74,7 @@ async fn labels_are_fresh_or_absent() {
     let worker = async || fleet.observe(FleetExtras { labels: true }).await.unwrap().workers.remove(0);
     let id = worker().await.id;
     let tag = aws_sdk_ec2::types::Tag::builder().key("Name").value("ui-1").build();
-    rig.account.aws.ec2_client().create_tags().resources(&*id).tags(tag).send().await.unwrap();
+    rig.account.ec2.client().create_tags().resources(&*id).tags(tag).send().await.unwrap();
     let labels = worker().await.labels.unwrap();
     assert_eq!((labels.name.as_deref(), labels.instance_type.as_deref()), (Some("ui-1"), Some("t3.micro")));
     assert!(labels.zone.is_some() && labels.tags["Name"] == "ui-1");

@@ -22,9 +22,9 @@ fn by_tag(call: &Call) -> Option<Fault> {
     (call.action == SIMULATE).then_some(Fault::Reply(reply))
 }
 
-async fn refusals(rig: &Rig) -> Vec<headcount_aws::account::Refusal> {
+async fn refusals(rig: &Rig) -> Vec<headcount_permissions::Refusal> {
     rig.proxy.intercept(by_tag);
-    rig.aws.simulate_permissions(&rig.config(""), None).await.unwrap().refusals
+    headcount_permissions::simulate(&rig.aws, &rig.config(""), None).await.unwrap().refusals
 }
 
 #[tokio::test]

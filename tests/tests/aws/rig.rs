@@ -9,6 +9,7 @@ use aws_sdk_cloudwatch::types::{Dimension, MetricDatum};
 use headcount_aws::{Aws, SdkConfig};
 use headcount_core::config::{AsgFleet, Config, FleetConfig, QueueSource};
 use headcount_core::{FleetReading, Reason};
+use headcount_ec2::Ec2;
 use headcount_engine::{CALL_TIMEOUT, Connected, Decision, Engine, Fleet, FleetExtras};
 use headcount_tests::aws::{Account, Call, Fault, Proxy, query_result, sdk_config, shared_moto, unique};
 use jiff::Timestamp;
@@ -22,6 +23,7 @@ pub struct Rig {
     pub proxy: Proxy,
     /// Through the proxy, on the rig's clock.
     pub aws: Aws,
+    pub ec2: Ec2,
     /// Of the queue, the group and the table.
     pub name: String,
     pub url: String,
@@ -50,7 +52,8 @@ impl Rig {
         account.create_table(&name).await.unwrap();
         let now = Arc::new(Mutex::new(Timestamp::now()));
         let fleet = format!("{{ kind = 'asg', name = '{name}' }}");
-        Self { aws: Self::connect(&proxy, &now), account, proxy, name, url, fleet, now }
+        let aws = Self::connect(&proxy, &now);
+        Self { ec2: Ec2::new(&aws), aws, account, proxy, name, url, fleet, now }
     }
 
     pub async fn with_group(size: i32) -> Self {
@@ -68,6 +71,7 @@ impl Rig {
     /// Forgets all that a process remembers.
     pub fn restart(&mut self) {
         self.aws = Self::connect(&self.proxy, &self.now);
+        self.ec2 = Ec2::new(&self.aws);
     }
 
     /// Its `workers` is "unknown", unless `settings` say otherwise.
@@ -89,7 +93,12 @@ impl Rig {
                 other => panic!("{other:?} is not on AWS"),
             });
             let audit = pool.audit_queue.as_ref().map(|address| self.aws.audit(address));
-            Connected { pool: pool.clone(), queues: queues.collect(), fleet: fleet(&self.aws, &pool.fleet), audit }
+            Connected {
+                pool: pool.clone(),
+                queues: queues.collect(),
+                fleet: fleet(&self.aws, &self.ec2, &pool.fleet),
+                audit,
+            }
         });
         let now = Arc::clone(&self.now);
         Engine::new(config, pools.collect(), self.aws.store(&self.name))
@@ -97,7 +106,7 @@ impl Rig {
     }
 
     pub fn asg(&self) -> Arc<dyn Fleet> {
-        self.aws.asg(&AsgFleet { name: self.name.clone() })
+        self.ec2.asg(&AsgFleet { name: self.name.clone() })
     }
 
     pub fn now(&self) -> Timestamp {
@@ -226,17 +235,17 @@ async fn load_services(account: &Account) {
     account.create_group(&name, 1, 1).await.unwrap();
     account.create_queue(&name, &[]).await.unwrap();
     account.create_table(&name).await.unwrap();
-    aws.ec2_client().describe_instances().send().await.unwrap();
+    account.ec2.client().describe_instances().send().await.unwrap();
     aws.cloudwatch_client().list_metrics().send().await.unwrap();
     aws.ecs_client().list_clusters().send().await.unwrap();
     aws.ssm_client().describe_parameters().send().await.unwrap();
     aws.secrets_manager_client().list_secrets().send().await.unwrap();
 }
 
-pub fn fleet(aws: &Aws, config: &FleetConfig) -> Arc<dyn Fleet> {
+pub fn fleet(aws: &Aws, ec2: &Ec2, config: &FleetConfig) -> Arc<dyn Fleet> {
     match config {
-        FleetConfig::Asg(fleet) => aws.asg(fleet),
-        FleetConfig::SpotFleet(fleet) => aws.spot_fleet(fleet),
+        FleetConfig::Asg(fleet) => ec2.asg(fleet),
+        FleetConfig::SpotFleet(fleet) => ec2.spot_fleet(fleet),
         FleetConfig::Ecs(fleet) => aws.ecs(fleet),
         other => panic!("{other:?} is not on AWS"),
     }

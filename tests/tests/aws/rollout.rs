@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use headcount_core::handshake::{Drain, Phase, Report, Swap};
 use headcount_core::{Cause, Obstacle, Reason};
-use headcount_engine::AgentBook;
+use headcount_protocol::{Drain, Phase, Report, Swap};
+use headcount_store::AgentBook;
 use headcount_testbed::Moto;
 use jiff::Timestamp;
 

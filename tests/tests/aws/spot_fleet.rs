@@ -12,7 +12,7 @@ const DESCRIBE: &str = "DescribeSpotFleetRequests";
 /// Over two subnets.
 pub async fn with_spot_fleet(size: i32) -> Rig {
     let mut rig = Rig::bare().await;
-    let ec2 = rig.account.aws.ec2_client();
+    let ec2 = rig.account.ec2.client();
     let subnets = ec2.describe_subnets().send().await.unwrap().subnets.unwrap();
     let specifications = subnets[..2].iter().map(|subnet| {
         let specification =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_sdk_dynamodb::types::AttributeValue;
 use futures::future::join_all;
 use headcount_core::FailureKind;
-use headcount_engine::store::{FileStore, Item, MemoryStore, Store, Update, Updated};
+use headcount_store::{FileStore, Item, MemoryStore, Store, Update, Updated};
 use headcount_tests::aws::Fault;
 use jiff::Timestamp;
 use serde_json::json;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use headcount_core::cost;
+use headcount_stack::cost;
 use headcount_stack::metrics::NAMESPACE;
 use headcount_tests::aws::{Fault, unique};
 use headcount_tests::lambda::{Template, text_of};

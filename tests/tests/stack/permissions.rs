@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use aws_sdk_autoscaling::types::Tag;
-use headcount_aws::{asg, ecs, spot_fleet};
+use headcount_aws::ecs;
 use headcount_core::config::{Config, sqs_queue_name};
+use headcount_ec2::{asg, spot_fleet};
 use headcount_tests::aws::{Call, Fault, HeldInstance, Proxy, unique};
 use headcount_tests::lambda::{Template, arn, text_of};
 use regex::Regex;

@@ -1,7 +1,7 @@
 //! A stack that 0.1.0 deployed, when `workers` could be left out. The stored texts are that release's.
 
 use anyhow::Result;
-use headcount_engine::store::Update;
+use headcount_store::Update;
 use serde_json::{Value, json};
 
 use crate::world::{World, assert_says, set};

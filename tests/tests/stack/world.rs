@@ -83,7 +83,7 @@ impl World {
     /// Moves the clock to a time after the launch of the group's newest instance.
     pub async fn move_to_after_launch(&mut self, minute: i64, second: i64) -> Result<()> {
         let ids = self.account.instance_ids(&self.name).await?;
-        let found = self.account.aws.ec2_client().describe_instances().set_instance_ids(Some(ids)).send().await?;
+        let found = self.account.ec2.client().describe_instances().set_instance_ids(Some(ids)).send().await?;
         let instances = found.reservations().iter().flat_map(|reservation| reservation.instances());
         let newest = instances.filter_map(|instance| instance.launch_time).max().expect("the group has instances");
         self.stack.set_clock(Timestamp::from_second(newest.secs() + 60 * minute + second)?);

@@ -1,12 +1,9 @@
 //! What only the command line asks of an account. None of it changes anything.
 
 mod listing;
-mod needs;
-mod permissions;
 mod stack;
 mod traffic;
 
 pub use listing::{GroupFacts, QueueFacts};
-pub use permissions::{Refusal, Simulation};
 pub use stack::Stack;
 pub use traffic::Traffic;

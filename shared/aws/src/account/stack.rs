@@ -1,7 +1,8 @@
 //! A deployed Headcount stack, found by its name.
 
+use std::collections::BTreeMap;
+
 use headcount_core::Failure;
-use headcount_core::cost::Deployment;
 
 use crate::{Aws, call};
 
@@ -10,7 +11,7 @@ pub struct Stack {
     /// Its ARN, which is also what the owner tag of its fleets says.
     pub id: String,
     pub state_table: String,
-    pub deployment: Deployment,
+    pub parameters: BTreeMap<String, String>,
 }
 
 impl Aws {
@@ -20,15 +21,10 @@ impl Aws {
         let stacks = call("cloudformation:DescribeStacks", format!("stack {name}"), request.send()).await?.stacks;
         let found = stacks.unwrap_or_default().pop().and_then(|stack| {
             let table = stack.outputs().iter().find(|output| output.output_key() == Some("StateTable"))?;
-            let is_set = |key, value| {
-                stack
-                    .parameters()
-                    .iter()
-                    .any(|set| (set.parameter_key(), set.parameter_value()) == (Some(key), Some(value)))
-            };
-            let deployment =
-                Deployment { dashboard: is_set("Dashboard", "true"), arm64: is_set("Architecture", "arm64") };
-            Some(Stack { id: stack.stack_id.clone()?, state_table: table.output_value.clone()?, deployment })
+            let pairs =
+                stack.parameters().iter().filter_map(|set| set.parameter_key.clone().zip(set.parameter_value.clone()));
+            let parameters = pairs.collect();
+            Some(Stack { id: stack.stack_id.clone()?, state_table: table.output_value.clone()?, parameters })
         });
         found.ok_or_else(|| {
             Failure::missing(format!(
@@ -38,7 +34,7 @@ impl Aws {
     }
 
     /// The name of the role that the stack's scaler runs as.
-    pub(super) async fn scaler_role(&self, stack: &Stack) -> Result<String, Failure> {
+    pub async fn scaler_role(&self, stack: &Stack) -> Result<String, Failure> {
         let request = aws_sdk_cloudformation::Client::new(self.config()).describe_stack_resource();
         let request = request.stack_name(&stack.id).logical_resource_id("ScalerRole");
         let role =

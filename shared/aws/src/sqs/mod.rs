@@ -24,7 +24,7 @@ use address::Located;
 
 const GET_ATTRIBUTES: &str = "sqs:GetQueueAttributes";
 const RECEIVE: &str = "sqs:ReceiveMessage";
-pub(crate) const GET_METRIC: &str = "cloudwatch:GetMetricStatistics";
+pub const GET_METRIC: &str = "cloudwatch:GetMetricStatistics";
 
 const COUNTS: [Attribute; 3] = [
     Attribute::ApproximateNumberOfMessages,

@@ -4,9 +4,10 @@
 //! first has reported that it has seen the new grant and no longer uses them. So the cap holds whichever of a tick's
 //! writes land, and whichever agents die.
 
+use headcount_protocol::{Grant, LaneGrant};
+
 use crate::config::Lane;
 use crate::fairness::{Claim, max_min};
-use crate::handshake::{Grant, LaneGrant};
 use crate::load::LaneLoad;
 use crate::situation::Situation;
 use crate::{Action, Worker};

@@ -16,8 +16,8 @@ use self::trial::Trial;
 use crate::clock::no_later_than;
 use crate::fading::{Fading, kept};
 use crate::load::workers_for;
+use crate::meter::{Gain, Meter};
 use crate::situation::Situation;
-use crate::tally::{Gain, Meter};
 use crate::time::{apart, since};
 use crate::{Jobs, Worker, Workers};
 

@@ -1,8 +1,9 @@
 //! Which workers could be released, and how near each is to it.
 
+use headcount_protocol::Phase;
+
 use super::evidence;
 use crate::census::{Judge, Standing};
-use crate::handshake::Phase;
 use crate::situation::Situation;
 use crate::{Memory, Obstacle, Proof, Victims, Worker};
 

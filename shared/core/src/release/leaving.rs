@@ -1,7 +1,8 @@
 //! Drains the workers whose termination somebody else began, which the drain hook is holding.
 
+use headcount_protocol::{Phase, Swap};
+
 use super::evidence;
-use crate::handshake::{Phase, Swap};
 use crate::situation::Situation;
 use crate::{Action, Plan, Proof, Reason, WorkerState};
 

@@ -6,13 +6,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use headcount_protocol::{Drain, Swap};
 use jiff::Timestamp;
 
 use super::Room;
 use super::candidate::Candidate;
 use super::picker::{self, Pick};
 use crate::census::Standing;
-use crate::handshake::{Drain, Swap};
 use crate::situation::Situation;
 use crate::time::apart;
 use crate::{Action, Cause, Obstacle, Plan, Reason, Worker};

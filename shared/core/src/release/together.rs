@@ -3,8 +3,9 @@
 //! Any worker may be the one that goes, so all are drained first. That is done only while the queues are quiet. Those
 //! that are left go back to work once the fleet shows which they are.
 
+use headcount_protocol::{DRAIN_EXPIRY, Drain, Phase, Swap};
+
 use super::{Room, evidence, named, resize};
-use crate::handshake::{DRAIN_EXPIRY, Drain, Phase, Swap};
 use crate::situation::Situation;
 use crate::time::apart;
 use crate::{Action, Obstacle, Plan, Worker};

@@ -9,9 +9,9 @@ use super::Demand;
 use super::backlog::Backlog;
 use crate::config::QueueSize;
 use crate::load::workers_for;
+use crate::meter::Meter;
 use crate::progress::{Verdict, deletions_per_s};
 use crate::situation::Situation;
-use crate::tally::Meter;
 use crate::time::since;
 use crate::{AgeSource, Reason};
 

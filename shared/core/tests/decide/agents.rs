@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use headcount_core::handshake::*;
 use headcount_core::*;
+use headcount_protocol::{AgentRecord, DRAIN_EXPIRY, Drain, Gate, Holding, Phase, Swap};
 
 use crate::world::*;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use headcount_core::handshake::Drain;
 use headcount_core::*;
+use headcount_protocol::Drain;
 
 use crate::plant::*;
 use crate::world::*;

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use headcount_core::handshake::Report;
 use headcount_core::time::{after, since};
 use headcount_core::*;
+use headcount_protocol::Report;
 
 use crate::world::World;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use headcount_core::handshake::{CAP_LEASE, Gate};
 use headcount_core::*;
+use headcount_protocol::{CAP_LEASE, Gate};
 use proptest::prelude::*;
 
 use crate::properties::seeded;

@@ -1,7 +1,7 @@
 //! What holds for every rule, release and worker mode, whatever the queue does.
 
-use headcount_core::handshake::Phase;
 use headcount_core::*;
+use headcount_protocol::Phase;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use headcount_core::handshake::{Drain, Phase};
 use headcount_core::*;
+use headcount_protocol::{Drain, Phase};
 
 use crate::world::*;
 

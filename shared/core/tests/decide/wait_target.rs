@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use headcount_core::config::Config;
 use headcount_core::rules::wait_target::Service;
-use headcount_core::tally::Tally;
 use headcount_core::*;
+use headcount_protocol::Tally;
 use proptest::prelude::*;
 use proptest::sample::select;
 

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use headcount_core::config::{Config, Pool};
-use headcount_core::handshake::{Drain, Phase, Report};
-use headcount_core::tally::Tally;
 use headcount_core::time::after;
 use headcount_core::*;
+use headcount_protocol::{Drain, Phase, Report, Tally};
 
 pub const FLEET: &str = "fleet = { kind = 'asg', name = 'workers' }";
 pub const QUEUE: &str = "queues = [{ kind = 'sqs', url = 'jobs' }]";

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use headcount_core::handshake::{Drain, Phase, Report, Swap};
 use headcount_core::*;
-use headcount_engine::*;
+use headcount_protocol::{Drain, Phase, Report, Swap};
+use headcount_store::AgentBook;
 use tokio::time::{sleep, timeout};
 
 use crate::rig::Rig;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headcount_core::handshake::Report;
 use headcount_core::*;
-use headcount_engine::*;
+use headcount_protocol::Report;
+use headcount_store::AgentBook;
 use tokio::time::sleep;
 
 use crate::rig::{Rig, Throttled};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headcount_engine::store::{Item, MemoryStore};
 use headcount_engine::*;
+use headcount_store::{AgentBook, Item, MemoryStore};
 use serde::Serialize;
 use serde_json::Value;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use headcount_core::config::StateLocation;
 use headcount_core::*;
-use headcount_engine::store::MemoryStore;
+use headcount_store::MemoryStore;
 
 use crate::rig::Rig;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use headcount_core::config::Config;
 use headcount_core::*;
-use headcount_engine::store::{Item, MemoryStore, Store, Update, Updated};
 use headcount_engine::*;
+use headcount_store::{Item, MemoryStore, Store, Update, Updated};
 use tokio::time::{Instant, sleep};
 
 /// One pool's queue, fleet and audit queue.

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headcount_core::handshake::Report;
-use headcount_core::tally::Tally;
-use headcount_engine::store::{FileStore, MemoryStore, Update};
 use headcount_engine::*;
+use headcount_protocol::{Report, Tally};
+use headcount_store::{AgentBook, FileStore, MemoryStore, Update};
 
 use crate::rig::Rig;
 

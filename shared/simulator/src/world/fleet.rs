@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use headcount_core::config::Pool;
-use headcount_core::handshake::{Drain, Grant, LaneGrant, MAX_JOB_STARTS, Phase, Report};
 use headcount_core::{FleetReading, Victims, Worker, WorkerState};
+use headcount_protocol::{Drain, Grant, LaneGrant, MAX_JOB_STARTS, Phase, Report};
 use jiff::Timestamp;
 
 use super::{Setup, timestamp};

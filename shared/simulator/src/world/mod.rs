@@ -7,15 +7,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use fleet::Fleet;
 use headcount_core::config::{Pool, WorkerMode, quoted};
-use headcount_core::tally::Tally;
 use headcount_core::{Action, Billing, Failure, Observation, QueueReading};
+use headcount_protocol::Tally;
 use jiff::{SignedDuration, Timestamp};
+use queue::Queue;
 
 use crate::clock::{DAY, NEVER, Nanos, from_duration, from_seconds, seconds};
 use crate::{JobRecord, Run, Trace};
-use fleet::Fleet;
-use queue::Queue;
 
 /// A profile may stay closed for nearly a week.
 const GIVE_UP_AFTER: Nanos = 8 * DAY;

@@ -3,11 +3,12 @@
 //! It is stored, not taken from the update's old properties, so that a rollback to it has no check to fail.
 
 use headcount_core::Failure;
-use headcount_engine::store::{FORMAT, Update};
 use headcount_engine::timed;
+use headcount_store::Format;
 
 use crate::{Stack, admission};
 
+const FORMAT: Format = Format::state(1);
 const KEY: &str = "network";
 
 /// After a move to another network, tries every pool of `toml` from there. `network` is empty outside a VPC.
@@ -24,9 +25,9 @@ pub(super) async fn keep(stack: &Stack, network: &str) -> Result<(), Failure> {
     if tried(stack).await? == network {
         return Ok(());
     }
-    let fields = [("format", FORMAT.to_string()), ("tried", network.to_owned())];
-    let set = fields.map(|(name, value)| (name.to_owned(), Some(value))).into();
-    timed(stack.stored.0.update(KEY, &Update { set, ..Update::default() })).await.map(drop)
+    let mut update = FORMAT.update();
+    update.set.push(("tried".to_owned(), Some(network.to_owned())));
+    timed(stack.stored.0.update(KEY, &update)).await.map(drop)
 }
 
 async fn tried(stack: &Stack) -> Result<String, Failure> {

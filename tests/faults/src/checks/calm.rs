@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headcount_core::config::{Pool, Rule};
-use headcount_engine::{AgentBook, agent_key};
+use headcount_store::{AgentBook, agent_key};
 use tokio::time::Instant;
 
 use crate::Promise;

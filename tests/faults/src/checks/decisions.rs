@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use headcount_core::config::{Pool, Rule};
-use headcount_core::handshake::Swap;
 use headcount_core::{Action, Cause, Limit, Reason, Worker, WorkerId};
 use headcount_engine::{Decision, Effect, PoolReport};
+use headcount_protocol::Swap;
 use tokio::time::Instant;
 
 use crate::Promise;

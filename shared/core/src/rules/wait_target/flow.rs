@@ -1,5 +1,6 @@
 //! What happened since the last tick: how many jobs arrived, started and ended, and how long they had waited.
 
+use headcount_protocol::{Histogram, Tally, bucket_of};
 use serde::{Deserialize, Serialize};
 
 use super::job_time::{JobTime, Pace};
@@ -8,9 +9,9 @@ use super::slots::Slots;
 use super::terms::Terms;
 use super::unreported::Unreported;
 use crate::fading::{Fading, kept};
+use crate::meter::{Gain, Meter};
 use crate::rules::backlog::Backlog;
 use crate::situation::Situation;
-use crate::tally::{Gain, Histogram, Meter, Tally, bucket_of};
 
 /// Readings that are taken at different moments disagree for about this many seconds.
 const SKEW_MEMORY: f64 = 60.0;

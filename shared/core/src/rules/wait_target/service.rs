@@ -1,5 +1,6 @@
 //! The figures that say how the target is being met.
 
+use headcount_protocol::WAIT_EDGES;
 use serde::{Deserialize, Serialize};
 
 use super::price::ALLOWED;
@@ -7,7 +8,6 @@ use super::terms::Terms;
 use crate::fading::{Fading, kept};
 use crate::load::workers_for;
 use crate::situation::Situation;
-use crate::tally::WAIT_EDGES;
 
 /// "Lately" is about this many seconds.
 const MEMORY: f64 = 900.0;

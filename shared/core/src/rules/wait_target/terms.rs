@@ -1,8 +1,9 @@
 //! What the rule is given rather than learns.
 
+use headcount_protocol::WAIT_EDGES;
+
 use crate::config::WaitTarget;
 use crate::situation::Situation;
-use crate::tally::WAIT_EDGES;
 
 /// The job time to assume when none is given or measured.
 const UNKNOWN_JOB_TIME: f64 = 60.0;

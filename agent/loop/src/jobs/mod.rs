@@ -1,0 +1,280 @@
+//! A complete worker: it polls queues for its free slots, and runs each message as a job.
+
+mod job;
+mod polls;
+mod ports;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use headcount_protocol::time::since;
+use headcount_protocol::{Failure, MAX_JOB_STARTS, Tally};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::job::{Ending, Job, RESTART_PAUSE};
+use self::polls::{Poll, QueueView, next_poll};
+pub use self::ports::{JobQueue, Message, RunError, Runner};
+use self::source::Source;
+use crate::trouble::{Trouble, unlisted};
+use crate::{Intake, Orders, Status, Work};
+
+/// A poll that has not answered this long after its wait is taken for lost.
+const POLL_SLACK: Duration = Duration::from_secs(15);
+/// Intake stays shut for this long after a job could not be started, which is until its next try has shown more.
+const FALSE_START_BELIEVED: Duration = RESTART_PAUSE.saturating_mul(3);
+const SHORT_JOB: Duration = Duration::from_secs(60);
+
+pub struct Settings {
+    pub queues: Vec<Arc<dyn JobQueue>>,
+    pub runner: Arc<dyn Runner>,
+    pub slots: u32,
+    pub job_timeout: Option<Duration>,
+    /// For the jitter of retries.
+    pub seed: u64,
+}
+
+pub struct Jobs {
+    sources: Vec<Source>,
+    runner: Arc<dyn Runner>,
+    slots: u32,
+    job_timeout: Option<Duration>,
+    rng: fastrand::Rng,
+    events: FuturesUnordered<BoxFuture<'static, Event>>,
+    /// Received, and not yet started or handed back.
+    arrived: Vec<(usize, Message)>,
+    /// Jobs that the worker could not start. They keep their slots.
+    unstarted: Vec<(Slot, Box<Job>)>,
+    /// When that last happened, and why.
+    false_start: Option<(Instant, String)>,
+    trouble: Trouble,
+    /// A `--queue` that the pool does not list. The others are served all the same.
+    stray_queue: Trouble,
+    /// By serial number, so the oldest is first.
+    running: BTreeMap<u64, Timestamp>,
+    evacuation: CancellationToken,
+    tally: Tally,
+    idle_since: Instant,
+    wake_at: Option<Instant>,
+}
+
+/// A job's place in `sources` and in `running`.
+#[derive(Clone, Copy)]
+struct Slot {
+    source: usize,
+    serial: u64,
+}
+
+enum Event {
+    Polled { poll: Poll, result: Result<Vec<Message>, Failure> },
+    Ended { slot: Slot, ending: Ending },
+    HandedBack,
+}
+
+impl Jobs {
+    pub fn new(Settings { queues, runner, slots, job_timeout, seed }: Settings) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        Self {
+            sources: queues.into_iter().map(|queue| Source::new(queue, &mut rng)).collect(),
+            runner,
+            slots,
+            job_timeout,
+            rng,
+            events: FuturesUnordered::new(),
+            arrived: Vec::new(),
+            unstarted: Vec::new(),
+            false_start: None,
+            trouble: Trouble::default(),
+            stray_queue: Trouble::default(),
+            running: BTreeMap::new(),
+            evacuation: CancellationToken::new(),
+            tally: Tally::default(),
+            idle_since: Instant::now(),
+            wake_at: None,
+        }
+    }
+
+    /// A message that arrives during a drain is run, as handing it back would count toward its dead-letter limit.
+    fn admit(&mut self, source: usize, message: Message, orders: &Orders) {
+        let Source { queue, lane, running, .. } = &self.sources[source];
+        let in_lane = match lane {
+            Some(_) => self.sources.iter().filter(|other| other.lane == *lane).map(|other| other.running).sum(),
+            None => *running,
+        };
+        let allowed = in_lane < orders.allowance(queue.name(), Duration::ZERO).limit;
+        let welcome = orders.intake != Intake::Stopping || (message.last_chance && !orders.evacuate);
+        let (sent, serial) = (message.sent, self.tally.started);
+        let job = Job::new(Arc::clone(queue), message, self.rng.u64(..));
+        if !(allowed && welcome) {
+            return self.events.push(async move { job.hand_back().await }.map(|()| Event::HandedBack).boxed());
+        }
+        self.tally.start(sent.map(|sent| since(sent, orders.now)));
+        self.running.insert(serial, orders.now);
+        self.sources[source].running += 1;
+        self.sources[source].delivered_at = Instant::now();
+        self.run(Slot { source, serial }, job);
+    }
+
+    fn run(&mut self, slot: Slot, job: Job) {
+        let run = job.run(Arc::clone(&self.runner), self.job_timeout, self.evacuation.clone());
+        self.events.push(run.map(move |ending| Event::Ended { slot, ending }).boxed());
+    }
+
+    /// Another receive would count toward the message's dead-letter limit. So it is kept while the trouble may pass,
+    /// and if it has no receive left.
+    fn retry_or_hand_back(&mut self, slot: Slot, job: Job, runner_is_broken: bool, orders: &Orders) {
+        let Source { queue, polls, .. } = &self.sources[slot.source];
+        let is_closed = orders.allowance(queue.name(), Duration::ZERO).limit == 0;
+        let goes_back = match orders.intake {
+            Intake::Stopping => true,
+            _ if job.is_last_chance() => false,
+            intake => runner_is_broken || is_closed || intake == Intake::Draining,
+        };
+        // A poll of our own would only receive it again.
+        if !goes_back || *polls > 0 {
+            return self.run(slot, job);
+        }
+        self.events.push(Box::pin(async move {
+            job.hand_back().await;
+            Event::Ended { slot, ending: Ending::Over { ran: Duration::ZERO, succeeded: false } }
+        }));
+    }
+
+    /// Why no job can be had from its queues, or from one of them.
+    fn queue_trouble(&mut self, orders: &Orders) -> Option<String> {
+        let complaint = |source: &Source| unlisted(source.queue.name(), orders.grant()?);
+        let strays: Vec<String> = self.sources.iter().filter_map(complaint).collect();
+        if strays.len() == self.sources.len() {
+            return strays.into_iter().next();
+        }
+        self.stray_queue.set(strays.into_iter().next());
+        self.sources.iter().find_map(Source::trouble)
+    }
+
+    fn begin_polls(&mut self, orders: &Orders) {
+        let (now, long_poll) = (Instant::now(), orders.long_poll());
+        loop {
+            let views: Vec<QueueView> = self.sources.iter().map(|source| source.view(orders, now)).collect();
+            let Some(mut poll) = next_poll(&views, self.slots, long_poll) else { break };
+            let source = &mut self.sources[poll.queue];
+            // Not every server that speaks SQS wakes a waiting poll when a group's next message is let through.
+            if source.queue.is_fifo() && source.running > 0 && now < source.delivered_at + SHORT_JOB {
+                poll.wait = polls::PROBE;
+            }
+            // A poll that outlived its period could only bring a message that must go back.
+            while poll.wait > polls::PROBE && orders.allowance(source.queue.name(), poll.wait).limit == 0 {
+                poll.wait -= Duration::from_secs(1);
+            }
+            source.polls += 1;
+            source.promised += poll.slots;
+            source.polled_at = Some(now);
+            let queue = Arc::clone(&source.queue);
+            self.events.push(Box::pin(async move {
+                let answer = timeout(poll.wait + POLL_SLACK, queue.receive(poll.slots, poll.wait)).await;
+                Event::Polled { poll, result: answer.unwrap_or_else(|_| Err(Failure::uncertain("no answer in time"))) }
+            }));
+        }
+        let rest = polls::rest(self.sources.len(), self.slots);
+        let moments = self.sources.iter().flat_map(|source| [source.paused_until, source.empty_at.map(|at| at + rest)]);
+        self.wake_at = moments.flatten().filter(|&at| at > now).min();
+    }
+
+    fn absorb(&mut self, event: Event) {
+        let now = Instant::now();
+        match event {
+            Event::Polled { poll, result } => {
+                let source = &mut self.sources[poll.queue];
+                source.polls -= 1;
+                source.promised -= poll.slots;
+                match result {
+                    Ok(messages) => {
+                        source.poll_answered(messages.is_empty(), now);
+                        self.arrived.extend(messages.into_iter().map(|message| (poll.queue, message)));
+                    }
+                    Err(failure) => source.poll_failed(&failure, now),
+                }
+            }
+            Event::Ended { slot, ending: Ending::Over { ran, succeeded } } => {
+                self.running.remove(&slot.serial);
+                self.tally.end(ran, succeeded);
+                self.idle_since = now;
+                self.sources[slot.source].job_ended(succeeded, now);
+            }
+            Event::Ended { slot, ending: Ending::NotStarted { job, why } } => {
+                self.false_start = Some((now, why));
+                self.unstarted.push((slot, job));
+            }
+            Event::HandedBack => {}
+        }
+    }
+}
+
+#[async_trait]
+impl Work for Jobs {
+    fn steer(&mut self, orders: &Orders) -> anyhow::Result<()> {
+        if orders.evacuate {
+            std::mem::take(&mut self.evacuation).cancel();
+        }
+        for source in &mut self.sources {
+            source.lane = orders.allowance(source.queue.name(), Duration::ZERO).lane.or(source.lane.take());
+        }
+        for (source, message) in std::mem::take(&mut self.arrived) {
+            self.admit(source, message, orders);
+        }
+        let broken = self.runner.trouble();
+        for (slot, job) in std::mem::take(&mut self.unstarted) {
+            self.retry_or_hand_back(slot, *job, broken.is_some(), orders);
+        }
+        self.false_start.take_if(|(at, _)| at.elapsed() >= FALSE_START_BELIEVED);
+        self.wake_at = self.false_start.as_ref().map(|(at, _)| *at + FALSE_START_BELIEVED);
+        let own_trouble = broken.or_else(|| self.false_start.as_ref().map(|(_, why)| why.clone()));
+        if orders.intake == Intake::Open && own_trouble.is_none() {
+            self.begin_polls(orders);
+        }
+        let queue_trouble = self.queue_trouble(orders);
+        self.trouble.set(own_trouble.or(queue_trouble));
+        Ok(())
+    }
+
+    async fn progress(&mut self) {
+        let wake_at = self.wake_at;
+        tokio::select! {
+            biased;
+            Some(event) = self.events.next() => self.absorb(event),
+            Some(()) = async { sleep_until(wake_at?).await; Some(()) } => {}
+            else => std::future::pending().await,
+        }
+    }
+
+    fn holds_work(&self) -> bool {
+        !(self.events.is_empty() && self.arrived.is_empty() && self.unstarted.is_empty())
+    }
+
+    fn idle_for(&self) -> Option<Duration> {
+        self.running.is_empty().then(|| self.idle_since.elapsed())
+    }
+
+    fn status(&self) -> Status {
+        let mut in_use = BTreeMap::new();
+        for source in &self.sources {
+            if let Some(lane) = &source.lane {
+                *in_use.entry(Arc::clone(lane)).or_default() += source.running + source.promised;
+            }
+        }
+        Status {
+            trouble: self.trouble.get(),
+            slots: self.slots,
+            busy: Some(self.running.len() as u32),
+            job_starts: self.running.values().take(MAX_JOB_STARTS).copied().collect(),
+            in_use,
+            tally: self.tally.clone(),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The worker's side of Headcount: it runs or guards jobs, and agrees with the scaler on when the worker may go.
+//!
+//! An [`Agent`] drives one [`Work`]: [`jobs::Jobs`], which reads queues itself, or [`guard::Guard`], which opens and
+//! closes another program's intake. The agent and `Jobs` reach the world only through traits, keep time only with
+//! `tokio::time` and spawn no task, so they run as well in virtual time, where dropping the future is a crash.
+//! The `headcount-agent` program adds the real queue, processes and machine.
+
+mod agent;
+mod backoff;
+pub mod guard;
+mod host;
+pub mod jobs;
+mod link;
+mod trouble;
+mod work;
+
+pub use agent::Agent;
+pub use backoff::Backoff;
+pub use host::{Host, HostState, Lifecycle, SPOT_NOTICE};
+pub use link::{HEARTBEAT, Membership};
+pub use tokio_util::sync::CancellationToken;
+pub use work::{Intake, Orders, Status, Work};

@@ -1,0 +1,94 @@
+//! Asks IAM's policy simulator whether the calls that steer the pools would be allowed. None of them is made.
+
+mod needs;
+
+use aws_sdk_iam::types::{
+    ContextEntry, ContextKeyTypeEnum, EvaluationResult, PolicyEvaluationDecisionType as Decision,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use headcount_aws::account::Stack;
+use headcount_aws::{Aws, call};
+use headcount_core::Failure;
+use headcount_core::config::Config;
+
+use crate::needs::{Need, beside, is_optional, needs};
+
+/// IAM's rate limit is low.
+const CALLS_AT_ONCE: usize = 4;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Simulation {
+    pub principal: String,
+    /// Pairs of an action and a resource.
+    pub asked: usize,
+    pub refusals: Vec<Refusal>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub action: String,
+    pub resource: String,
+    /// False where something that the simulator was not shown may yet allow it, such as a condition or the queue's own
+    /// policy, and where the pool can be steered without it.
+    pub certain: bool,
+}
+
+/// For the stack's scaler, or without a stack for the caller. A queue or fleet that cannot be found is left out.
+pub async fn simulate(aws: &Aws, config: &Config, stack: Option<&Stack>) -> Result<Simulation, Failure> {
+    let iam = aws_sdk_iam::Client::new(aws.config());
+    let principal = find_principal(aws, &iam, stack).await?;
+    let needs = needs(aws, config, &principal).await?;
+    let simulate = async |(resource, need): (&String, &Need)| {
+        let request = iam.simulate_principal_policy().policy_source_arn(&principal).resource_arns(resource);
+        let request = need.actions.iter().fold(request, |request, action| request.action_names(*action));
+        let request =
+            tag_context(resource, need).into_iter().fold(request, |request, tag| request.context_entries(tag));
+        let results = request.into_paginator().items().send().try_collect();
+        let results = call("iam:SimulatePrincipalPolicy", &principal, results).await?;
+        Ok::<Vec<_>, Failure>(results.iter().filter_map(|result| refusal(result, resource)).collect())
+    };
+    let refusals = stream::iter(&needs.0).map(simulate).buffered(CALLS_AT_ONCE).try_concat().await?;
+    Ok(Simulation { asked: needs.0.values().map(|need| need.actions.len()).sum(), principal, refusals })
+}
+
+async fn find_principal(aws: &Aws, iam: &aws_sdk_iam::Client, stack: Option<&Stack>) -> Result<String, Failure> {
+    let (arn, role) = match stack {
+        Some(stack) => (stack.id.clone(), aws.scaler_role(stack).await?),
+        None => {
+            let request = aws_sdk_sts::Client::new(aws.config()).get_caller_identity();
+            let arn = call("sts:GetCallerIdentity", "the caller", request.send()).await?.arn.unwrap_or_default();
+            // A session cannot be simulated, but its role can.
+            let Some((_, session)) = arn.split_once(":assumed-role/") else { return Ok(arn) };
+            (arn.clone(), session.split('/').next().unwrap_or_default().to_owned())
+        }
+    };
+    // Only this call tells the role's path, which most roles do not have.
+    let described = call("iam:GetRole", &role, iam.get_role().role_name(&role).send()).await;
+    let with_path = described.ok().and_then(|reply| reply.role).map(|role| role.arn);
+    Ok(with_path.unwrap_or_else(|| beside(&arn, "iam", "", &format!("role/{role}"))))
+}
+
+/// The resource's tags, under both names by which a condition can ask for them.
+fn tag_context(arn: &str, need: &Need) -> Vec<ContextEntry> {
+    let service = arn.split(':').nth(2).unwrap_or_default();
+    let entries = need.tags.iter().flat_map(|(key, value)| {
+        ["aws", service].map(|prefix| {
+            let entry = ContextEntry::builder().context_key_name(format!("{prefix}:ResourceTag/{key}"));
+            entry.context_key_type(ContextKeyTypeEnum::String).context_key_values(value).build()
+        })
+    });
+    entries.collect()
+}
+
+fn refusal(result: &EvaluationResult, resource: &str) -> Option<Refusal> {
+    let action = result.eval_action_name();
+    let conditional = !result.missing_context_values().is_empty()
+        || result.resource_specific_results().iter().any(|each| !each.missing_context_values().is_empty());
+    let allowed_elsewhere = action.starts_with("sqs:");
+    let certain = match result.eval_decision() {
+        Decision::Allowed => return None,
+        Decision::ExplicitDeny => !conditional,
+        _ => !conditional && !allowed_elsewhere,
+    };
+    Some(Refusal { action: action.to_owned(), resource: resource.to_owned(), certain: certain && !is_optional(action) })
+}

@@ -1,0 +1,20 @@
+//! Where leases, memory, history and agents' records are kept: items of named text fields, with compare-and-swap.
+//!
+//! A [`Store`] is in memory, in a SQLite file (the `file` feature) or in DynamoDB (`headcount-aws`). Each kind of item
+//! has a [`Format`] of its own. The scaler and the agent meet in the [`AgentBook`].
+
+mod agents;
+mod clock;
+#[cfg(feature = "file")]
+mod file;
+mod format;
+mod item;
+mod memory;
+
+pub use agents::{AgentBook, agent_key};
+pub use clock::{CALL_TIMEOUT, Clock, SystemClock, timed};
+#[cfg(feature = "file")]
+pub use file::FileStore;
+pub use format::Format;
+pub use item::{Item, Store, Update, Updated, get_one};
+pub use memory::MemoryStore;
