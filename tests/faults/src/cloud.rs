@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::FutureExt;
 use headcount_core::Timestamp;
-use headcount_engine::Clock;
+use headcount_engine::{Clock, Decision};
 use headcount_store::MemoryStore;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -40,6 +40,7 @@ pub struct Cloud {
     pub fleets: BTreeMap<String, Fleet>,
     pub violations: Vec<Violation>,
     pub events: BTreeMap<&'static str, u64>,
+    pub decisions: Vec<Decision>,
     /// The seconds by which every machine's clock has been set back.
     set_back_s: Arc<AtomicU64>,
     start: (Timestamp, Instant),
@@ -63,6 +64,7 @@ impl World {
             fleets: pools.keys().map(|name| (name.clone(), Fleet::new(scenario.platform))).collect(),
             violations: Vec::new(),
             events: BTreeMap::new(),
+            decisions: Vec::new(),
             set_back_s: Arc::default(),
             start: (scenario::START.parse().expect("a timestamp"), Instant::now()),
             seed,

@@ -24,6 +24,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use headcount_engine::Decision;
 use tokio::time::{Instant, sleep};
 
 use cloud::World;
@@ -69,13 +70,15 @@ impl fmt::Display for Violation {
     }
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Findings {
     /// The first of each seed.
     pub violations: Vec<Violation>,
     /// How often each fault, and each thing worth testing, happened.
     pub events: BTreeMap<&'static str, u64>,
     pub seeds: BTreeMap<(Mode, Platform), u64>,
+    /// Every decision of one seed. A run of many seeds keeps none.
+    pub decisions: Vec<Decision>,
 }
 
 /// Runs one seed, up to its first violation. With `narrate`, every decision and fault is printed.
@@ -95,11 +98,12 @@ pub fn run(seed: u64, handshake: Handshake, narrate: bool) -> Findings {
         world.lock().stormy = false;
         wait_for_convergence(&world).await;
 
-        let cloud = world.lock();
+        let mut cloud = world.lock();
         Findings {
             violations: cloud.violations.iter().take(1).cloned().collect(),
             events: cloud.events.clone(),
             seeds: [((world.scenario.mode, world.scenario.platform), 1)].into(),
+            decisions: std::mem::take(&mut cloud.decisions),
         }
     })
 }

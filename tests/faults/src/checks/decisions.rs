@@ -39,6 +39,7 @@ pub fn decision_is_sound(cloud: &mut Cloud, report: &PoolReport) {
     // Another pool's report of this same tick may be yet to come.
     scenario.config.pools.values().for_each(|pool| note_demand(cloud, pool));
     let Some(decision) = &report.decision else { return cloud.count("tick without the lease") };
+    cloud.decisions.push(decision.clone());
     if report.errors.is_empty() {
         let fleet = cloud.fleet(&pool.name);
         fleet.operations.record(decision.summary.desired, fleet.desired);
