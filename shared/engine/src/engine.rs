@@ -11,8 +11,8 @@ use headcount_store::{Item, MemoryStore, Store, Update, Updated};
 use crate::owner::Naming;
 use crate::{Audit, Clock, Fleet, PoolReport, Queue, SystemClock, timed};
 
-/// How many groups [`Engine::tick`] works on at once, which bounds its memory and its open connections.
-const GROUPS_AT_ONCE: usize = 200;
+/// How many groups are worked on at once, which bounds the memory and the open connections.
+pub const GROUPS_AT_ONCE: usize = 200;
 
 /// A pool with its back ends connected.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Engine {
         &*self.clock
     }
 
-    /// For a caller that gives each group its own schedule with [`Engine::tick_group`].
+    /// Each can tick at its own pace, as under a [`Scheduler`](crate::Scheduler).
     pub fn groups(&self) -> &[Group] {
         &self.groups
     }

@@ -1,24 +1,20 @@
 //! The scaler: follows the configuration, ticks every pool for the rest of its minute, and publishes how that went.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join, join_all};
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::{Clock, Engine, Group, PoolReport, printable};
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use headcount_engine::{Clock, Deadline, Group, PoolReport, Scheduler, TickHooks, async_trait, printable};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::in_force::InForce;
 use crate::metrics::Batch;
-use crate::stack::POOLS_AT_ONCE;
 use crate::{Invocation, Stack};
 
-/// No further tick begins this close to the deadline.
-const LAST_TICK_BEFORE_END: Duration = Duration::from_secs(7);
-/// No action begins this close to it, which leaves a tick the time to record its decision and give up its lease.
-const LAST_CALL_BEFORE_END: Duration = Duration::from_secs(5);
 const TIME_TO_PUBLISH: Duration = Duration::from_secs(3);
-const HANDSHAKE_INTERVAL: Duration = Duration::from_secs(2);
 /// A pool that has become a dry run ticks while its fleet is handed back, and the two share a lease.
 const HAND_BACK_TRIES: u32 = 4;
 const BETWEEN_TRIES: Duration = Duration::from_millis(1300);
@@ -42,27 +38,18 @@ pub async fn run(stack: &Stack, Invocation { event, deadline }: Invocation) -> R
 
     let engine = stack.engine(&toml).await?;
     // An alarm's wake-up comes between two scheduled runs, so it does not loop.
-    let last_tick = if event["source"] == "aws.cloudwatch" { began } else { deadline - LAST_TICK_BEFORE_END };
-    let run = Run {
-        stack,
-        engine: &engine,
-        toml: &toml,
-        began,
-        last_tick,
-        last_call: deadline - LAST_CALL_BEFORE_END,
-        end,
-        turns: Semaphore::new(POOLS_AT_ONCE),
-        confirmed: Mutex::new((Instant::now(), true)),
-    };
-    let ticks = join_all(engine.groups().iter().map(|group| run.tick_until_the_end(group)));
-    let (ticks, handed_back) = join(ticks, timeout_at(end, hand_back(stack, in_force.clone()))).await;
+    let once = event["source"] == "aws.cloudwatch";
+    let scheduler = Scheduler::until(Arc::clone(&engine), Deadline { began, end, once });
+    let confirmed = Confirmed { at: Instant::now(), in_force: true };
+    let run = Run { stack, toml: &toml, confirmed: Mutex::new(confirmed), reports: Mutex::default() };
+    let ticks = join_all(engine.groups().iter().map(|group| scheduler.run(group, &run)));
+    let (_, handed_back) = join(ticks, timeout_at(end, hand_back(stack, in_force.clone()))).await;
 
+    let reports = run.reports.into_inner();
     let mut batch = Batch::new(stack.clock.now());
-    for (group, reports) in engine.groups().iter().zip(&ticks) {
-        for connected in &group.pools {
-            let own: Vec<&PoolReport> = reports.iter().filter(|report| report.pool == connected.pool.name).collect();
-            batch.add_ticks(&connected.pool, &own, stack.has_dashboard);
-        }
+    for connected in engine.pools() {
+        let own: Vec<&PoolReport> = reports.get(&connected.pool.name).into_iter().flatten().collect();
+        batch.add_ticks(&connected.pool, &own, stack.has_dashboard);
     }
     let mut broken = false;
     for failure in [followed.err(), handed_back.ok().and_then(Result::err)].into_iter().flatten() {
@@ -105,62 +92,35 @@ async fn hand_back(stack: &Stack, mut in_force: InForce) -> Result<(), Failure> 
 
 struct Run<'a> {
     stack: &'a Stack,
-    engine: &'a Engine,
     toml: &'a str,
-    began: Instant,
-    last_tick: Instant,
-    last_call: Instant,
-    end: Instant,
-    turns: Semaphore,
-    /// When `toml` was last looked for in the table, and whether it was still there.
-    confirmed: Mutex<(Instant, bool)>,
+    confirmed: Mutex<Confirmed>,
+    /// By the pool's name.
+    reports: Mutex<BTreeMap<String, Vec<PoolReport>>>,
 }
 
-impl Run<'_> {
-    /// Each group keeps its own pace, so that a slow pool delays no other and only a draining one is hurried.
-    async fn tick_until_the_end(&self, group: &Group) -> Vec<PoolReport> {
-        let interval = group.pools[0].pool.interval;
-        let mut all = Vec::new();
-        while let Some(reports) = self.tick_in_time(group).await {
-            let hurried = reports.iter().any(PoolReport::is_handshaking);
-            all.extend(reports);
-            let pace = if hurried { interval.min(HANDSHAKE_INTERVAL) } else { interval };
-            // Whole paces from one start, so that the pools' reads fall together and are batched.
-            let next = self.began + pace * (self.began.elapsed().div_duration_f64(pace) as u32 + 1);
-            if next > self.last_tick {
-                break;
-            }
-            sleep_until(next).await;
-        }
-        all
-    }
+/// When the run's configuration was last looked for in the table, and whether it was still there.
+struct Confirmed {
+    at: Instant,
+    in_force: bool,
+}
 
-    async fn tick_in_time(&self, group: &Group) -> Option<Vec<PoolReport>> {
-        timeout_at(self.end, self.tick(group)).await.unwrap_or_else(|_| {
-            for connected in &group.pools {
-                let pool = &connected.pool.name;
-                tracing::error!(pool, "{pool}: the run ended while its tick was waiting for an answer");
-            }
-            None
-        })
-    }
-
-    /// `None` once a deploy has replaced the configuration.
-    async fn tick(&self, group: &Group) -> Option<Vec<PoolReport>> {
-        let _turn = self.turns.acquire().await;
-        if self.is_still_in_force().await {
-            Some(self.engine.tick_group_until(group, self.last_call).await)
-        } else {
-            None
-        }
-    }
-
-    async fn is_still_in_force(&self) -> bool {
+#[async_trait]
+impl TickHooks for Run<'_> {
+    /// Not once a deploy has replaced the configuration.
+    async fn may_tick(&self) -> bool {
         let mut confirmed = self.confirmed.lock().await;
-        if confirmed.1 && confirmed.0.elapsed() > CONFIG_FRESH_FOR {
-            let now = InForce::read(self.stack).await;
-            *confirmed = (Instant::now(), now.is_ok_and(|now| now.toml.as_deref() == Some(self.toml)));
+        if confirmed.in_force && confirmed.at.elapsed() > CONFIG_FRESH_FOR {
+            let stored = InForce::read(self.stack).await;
+            confirmed.in_force = stored.is_ok_and(|stored| stored.toml.as_deref() == Some(self.toml));
+            confirmed.at = Instant::now();
         }
-        confirmed.1
+        confirmed.in_force
+    }
+
+    async fn ticked(&self, _: &Group, reports: Vec<PoolReport>, _: Duration) {
+        let mut by_pool = self.reports.lock().await;
+        for report in reports {
+            by_pool.entry(report.pool.clone()).or_default().push(report);
+        }
     }
 }

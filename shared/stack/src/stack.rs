@@ -18,7 +18,7 @@ use tracing_subscriber::prelude::*;
 use crate::clock::StackClock;
 
 /// Bounds the memory and the open connections of a run over many pools.
-pub(crate) const POOLS_AT_ONCE: usize = 200;
+pub(crate) const POOLS_AT_ONCE: usize = headcount_engine::GROUPS_AT_ONCE;
 
 pub struct Stack {
     pub(crate) name: String,

@@ -6,4 +6,5 @@ mod formats;
 mod owners;
 mod resizing;
 mod rig;
+mod scheduler;
 mod state;

@@ -16,6 +16,8 @@ pub struct Site {
     /// Each read takes the first, until one is left.
     pub readings: VecDeque<Result<QueueReading, Failure>>,
     pub hangs: bool,
+    /// The next read panics.
+    pub panics: bool,
     pub fleet: FleetReading,
     pub unreadable: bool,
     pub cpu: Option<Result<f64, Failure>>,
@@ -47,6 +49,8 @@ impl Backend {
 #[async_trait]
 impl Queue for Backend {
     async fn read(&self, _: QueueExtras) -> Result<QueueReading, Failure> {
+        let panics = std::mem::take(&mut self.site().panics);
+        assert!(!panics, "as scripted");
         let takes = Duration::from_millis(if self.site().hangs { 3_600_000 } else { 5 });
         sleep(takes).await;
         let readings = &mut self.site().readings;

@@ -1,12 +1,12 @@
 //! The latest word on each pool, from which metrics and health are served.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use headcount_core::config::Config;
 use headcount_core::{Reason, Summary};
-use headcount_engine::{Decision, PoolReport};
+use headcount_engine::{Decision, Engine, Group, PoolBook, PoolReport, TickHooks, async_trait};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -86,7 +86,7 @@ impl Board {
     }
 
     /// `theirs` is the last decision of the replica that held the lease.
-    pub fn post(&self, report: &PoolReport, theirs: Option<&Decision>, took: Duration) {
+    fn post(&self, report: &PoolReport, theirs: Option<&Decision>, took: Duration) {
         let mut notices = self.read();
         let Some(notice) = notices.pools.get_mut(&report.pool) else { return };
         let decision = report.decision.as_ref().or(theirs);
@@ -119,5 +119,26 @@ impl Board {
         };
         let error = notices.pools.values().find_map(|notice| notice.error.clone());
         Health { status, pools: notices.pools.len(), failing, error, reload_failed: notices.reload_failed }
+    }
+}
+
+/// Puts the result of each tick on the board.
+pub(super) struct Recorder {
+    pub engine: Arc<Engine>,
+    pub board: Arc<Board>,
+}
+
+#[async_trait]
+impl TickHooks for Recorder {
+    async fn ticked(&self, group: &Group, reports: Vec<PoolReport>, took: Duration) {
+        for (report, connected) in reports.iter().zip(&group.pools) {
+            // Another replica had the lease. Its decision is shown here too, so that both serve the same figures.
+            let mut theirs = None;
+            if report.decision.is_none() && !report.failed() {
+                let stored = PoolBook::new(self.engine.store(), &connected.pool).read().await;
+                theirs = stored.ok().and_then(|stored| stored.state.last);
+            }
+            self.board.post(report, theirs.as_ref(), took);
+        }
     }
 }

@@ -3,7 +3,6 @@
 mod board;
 mod departures;
 mod metrics;
-mod schedule;
 mod server;
 
 use std::net::SocketAddr;
@@ -12,15 +11,13 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::join_all;
 use headcount_core::config::{Config, StateLocation};
-use headcount_engine::Engine;
-use tokio::sync::Semaphore;
+use headcount_engine::{Engine, Scheduler};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::board::Board;
+use self::board::{Board, Recorder};
 pub use self::board::{Health, HealthStatus};
 use self::departures::Departures;
-use self::schedule::{GROUPS_AT_ONCE, Schedule};
 use crate::{Connector, Error};
 
 /// Headcount as tasks on the current tokio runtime. Dropping it stops them; [`Daemon::stop`] also waits.
@@ -125,14 +122,13 @@ impl Generation {
     fn start(engine: Arc<Engine>, config: &Config, board: &Arc<Board>) -> Self {
         board.expect(config);
         let stop = CancellationToken::new();
-        let schedule = Arc::new(Schedule {
-            engine: Arc::clone(&engine),
-            interval: config.interval(),
-            board: Arc::clone(board),
-            turns: Semaphore::new(GROUPS_AT_ONCE),
-            stop: stop.clone(),
-        });
-        let tasks = (0..engine.groups().len()).map(|group| tokio::spawn(Arc::clone(&schedule).run(group))).collect();
+        let scheduler = Arc::new(Scheduler::until_stopped(Arc::clone(&engine), stop.clone()));
+        let mut tasks = Vec::new();
+        for index in 0..engine.groups().len() {
+            let scheduler = Arc::clone(&scheduler);
+            let recorder = Recorder { engine: Arc::clone(&engine), board: Arc::clone(board) };
+            tasks.push(tokio::spawn(async move { scheduler.run(&recorder.engine.groups()[index], &recorder).await }));
+        }
         Self { engine, tasks, stop: stop.drop_guard() }
     }
 
