@@ -1,6 +1,8 @@
 //! The Lambda function that turns queue readings into CloudWatch metrics.
 
+use headcount_stack::{SystemClock, publisher, serve};
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), lambda_runtime::Error> {
-    headcount_stack::serve(headcount_stack::publisher::run).await
+    serve(SystemClock, publisher::run).await
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 use headcount_core::config::{Config, FleetConfig, Pool};
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::{Clock, Connected, timed};
+use headcount_engine::{Connected, timed};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 

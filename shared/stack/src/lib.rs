@@ -4,7 +4,6 @@
 //! table. From then on the [`publisher`] and the [`scaler`] read it there, every minute.
 
 mod admission;
-mod clock;
 pub mod cost;
 mod in_force;
 pub mod metrics;
@@ -15,4 +14,5 @@ pub mod setup;
 mod source;
 mod stack;
 
+pub use headcount_engine::SystemClock;
 pub use stack::{Invocation, Stack, serve};

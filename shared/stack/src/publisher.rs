@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use headcount_core::Failure;
 use headcount_core::alarm_feed::{Feed, Scaler, feed};
-use headcount_engine::{Clock, Connected, Engine, Peek, PoolBook, Stored, printable};
+use headcount_engine::{Connected, Engine, Peek, PoolBook, Stored, printable};
 
 use crate::in_force::InForce;
 use crate::metrics::Batch;

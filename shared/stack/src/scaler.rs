@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use futures::future::{join, join_all};
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::{Clock, Deadline, Group, PoolReport, Scheduler, TickHooks, async_trait, printable};
+use headcount_engine::{Deadline, Group, PoolReport, Scheduler, TickHooks, async_trait, printable};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::in_force::InForce;
 use crate::metrics::Batch;
-use crate::{Invocation, Stack};
+use crate::{Invocation, Stack, setup};
 
 const TIME_TO_PUBLISH: Duration = Duration::from_secs(3);
 /// A pool that has become a dry run ticks while its fleet is handed back, and the two share a lease.
@@ -23,8 +23,13 @@ const TIME_FOR_AN_EDIT: Duration = Duration::from_secs(20);
 /// How long a reading of the configuration in force is good for.
 pub(crate) const CONFIG_FRESH_FOR: Duration = Duration::from_secs(1);
 
+/// The scaler's program also answers CloudFormation when the stack is deployed or deleted.
+pub async fn run(stack: &Stack, invocation: Invocation) -> Result<(), Failure> {
+    if setup::is_request(&invocation) { setup::run(stack, invocation).await } else { scale(stack, invocation).await }
+}
+
 /// One run, for the schedule or for an alarm. A pool that fails shows in its heartbeat and its log line.
-pub async fn run(stack: &Stack, Invocation { event, deadline }: Invocation) -> Result<(), Failure> {
+async fn scale(stack: &Stack, Invocation { event, deadline }: Invocation) -> Result<(), Failure> {
     let began = Instant::now();
     let mut in_force = InForce::read(stack).await?;
     let followed = timeout(TIME_FOR_AN_EDIT, follow_file(stack, &mut in_force)).await;

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use headcount_aws::Aws;
 use headcount_core::Failure;
 use headcount_core::config::Config;
-use headcount_engine::{Engine, StoredConfig};
+use headcount_engine::{Clock, Engine, StoredConfig};
 use headcount_runtime::Connector;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::Value;
@@ -14,8 +14,6 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
-
-use crate::clock::StackClock;
 
 /// Bounds the memory and the open connections of a run over many pools.
 pub(crate) const POOLS_AT_ONCE: usize = headcount_engine::GROUPS_AT_ONCE;
@@ -29,7 +27,7 @@ pub struct Stack {
     pub(crate) aws: Aws,
     connector: Connector,
     pub(crate) stored: StoredConfig,
-    pub(crate) clock: Arc<StackClock>,
+    pub(crate) clock: Arc<dyn Clock>,
     /// Kept between invocations, with its connections and caches, while the configuration's text stays the same.
     connected: Mutex<Option<(String, Arc<Engine>)>>,
 }
@@ -42,6 +40,7 @@ pub struct Invocation {
 
 /// Runs `handler` on every invocation, for as long as Lambda keeps the process.
 pub async fn serve(
+    clock: impl Clock + 'static,
     handler: impl AsyncFn(&Stack, Invocation) -> Result<(), Failure>,
 ) -> Result<(), lambda_runtime::Error> {
     // The SDK's own lines are left out: they are many, and could quote a request.
@@ -49,9 +48,8 @@ pub async fn serve(
     let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_current_span(false);
     tracing_subscriber::registry().with(lines.with_span_list(false).with_filter(ours)).init();
 
-    let stack = Stack::from_environment().await?;
+    let stack = Stack::from_environment(Arc::new(clock)).await?;
     let on_event = async |LambdaEvent::<Value> { payload, context }| {
-        stack.clock.follow(&payload);
         let left = context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
         handler(&stack, Invocation { event: payload, deadline: Instant::now() + left }).await.map_err(|failure| {
             Diagnostic { error_type: format!("Headcount.{:?}", failure.kind), error_message: failure.message }
@@ -61,9 +59,9 @@ pub async fn serve(
 }
 
 impl Stack {
-    async fn from_environment() -> Result<Self, String> {
+    async fn from_environment(clock: Arc<dyn Clock>) -> Result<Self, String> {
         let variable = |name| std::env::var(name).map_err(|_| format!("{name} is not set; deploy with template.yaml"));
-        let (clock, table) = (Arc::new(StackClock::new(std::env::vars())), variable("HEADCOUNT_TABLE")?);
+        let table = variable("HEADCOUNT_TABLE")?;
         let aws = Aws::load_with_clock(clock.clone()).await;
         Ok(Self {
             name: variable("HEADCOUNT_STACK_NAME")?,

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use headcount_core::time::MINUTE;
 use headcount_stack::cost::{Deployment, monthly};
 use headcount_stack::parameters::Parameters;
 use headcount_testbed::{NOWHERE, PATIENCE, Run, SafeEnv, Scratch, Tool, target_dir, workspace_root};
 use headcount_tests::aws::{Account, Proxy, shared_moto};
 use headcount_tests::lambda::{Function, Site, Stack, Template};
-use jiff::SignedDuration;
 
 const STARTS: usize = 21;
 const RUNS: usize = 10;
+/// The last runs are a minute apart, as the calls of a run depend on how long ago the last one was.
+const STEADY_RUNS: usize = 4;
 const WORKERS: i32 = 20;
 const MANY_POOLS: usize = 120;
 
@@ -52,12 +54,15 @@ async fn main() -> Result<()> {
         scaler_endpoint: scaler_calls.url().to_owned(),
         publisher_endpoint: publisher_calls.url().to_owned(),
         binaries: scratch.path().to_owned(),
+        movable_clock: false,
     };
     let mut stack = Stack::create(site, &account, Template::new("bench", &parameters)?).await?;
     stack.deploy().await?;
-    for _ in 0..RUNS {
+    for run in 1..=RUNS {
         let _ = (scaler_calls.take_calls(), publisher_calls.take_calls());
-        stack.ahead += SignedDuration::from_mins(1);
+        if run + STEADY_RUNS > RUNS {
+            tokio::time::sleep(MINUTE).await;
+        }
         stack.scale().await?;
         stack.publish().await?;
     }
@@ -110,7 +115,7 @@ async fn many_pools(stack: &mut Stack, account: &Account, calls: [&Proxy; 2]) ->
     for _ in 0..4 {
         let _ = calls.map(Proxy::take_calls);
         before = [cpu_time(&stack.publisher)?, cpu_time(&stack.scaler)?];
-        stack.ahead += SignedDuration::from_mins(1);
+        tokio::time::sleep(MINUTE).await;
         stack.scale().await?;
         stack.publish().await?;
     }

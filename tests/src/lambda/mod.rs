@@ -21,6 +21,8 @@ pub struct Site {
     pub publisher_endpoint: String,
     /// The folder of the two binaries.
     pub binaries: PathBuf,
+    /// Runs `function-with-clock` in their place.
+    pub movable_clock: bool,
 }
 
 impl Site {
@@ -28,17 +30,28 @@ impl Site {
     pub fn at(endpoint: &str) -> Result<Self> {
         headcount_testbed::binary("publisher")?;
         let binaries = headcount_testbed::binary("scaler")?.with_file_name("");
-        Ok(Self { scaler_endpoint: endpoint.to_owned(), publisher_endpoint: endpoint.to_owned(), binaries })
+        Ok(Self {
+            scaler_endpoint: endpoint.to_owned(),
+            publisher_endpoint: endpoint.to_owned(),
+            binaries,
+            movable_clock: false,
+        })
     }
 
     /// A cold start of one of the template's functions.
     pub async fn start(&self, template: &Template, id: &str) -> Result<Function> {
         let properties = template.properties(id).context("a function has no condition")?;
         let code = text_of(&properties["CodeUri"]);
-        let binary = self.binaries.join(code.trim_start_matches("functions/"));
+        let name = code.trim_start_matches("functions/");
         let is_publisher = properties["Role"] == template.value_of("PublisherRole.Arn");
         let endpoint = if is_publisher { &self.publisher_endpoint } else { &self.scaler_endpoint };
-        Function::start(&binary, &template.environment(), endpoint).await
+        let mut environment = template.environment();
+        let mut binary = self.binaries.join(name);
+        if self.movable_clock {
+            environment.insert("FUNCTION".to_owned(), name.to_owned());
+            binary = headcount_testbed::binary("function-with-clock")?;
+        }
+        Function::start(&binary, &environment, endpoint).await
     }
 }
 
@@ -49,7 +62,7 @@ pub struct Stack {
     pub publisher: Function,
     pub setup: Function,
     /// How far the functions' clock runs ahead.
-    pub ahead: SignedDuration,
+    ahead: SignedDuration,
     /// The setup function's patience follows from this, so a test of a failure shortens it.
     pub setup_timeout: Duration,
 }
@@ -67,6 +80,15 @@ impl Stack {
             template,
             site,
         })
+    }
+
+    /// Replaces the deployed binaries, whose clock nothing can move, by cold starts of `function-with-clock`.
+    pub async fn use_movable_clock(&mut self) -> Result<()> {
+        self.site.movable_clock = true;
+        self.scaler = self.site.start(&self.template, "ScalerFunction").await?;
+        self.publisher = self.site.start(&self.template, "PublisherFunction").await?;
+        self.setup = self.site.start(&self.template, "SetupFunction").await?;
+        Ok(())
     }
 
     /// Creates or updates the custom resources. The error is the reason that CloudFormation would show.
@@ -143,7 +165,13 @@ impl Stack {
 
     /// Moves the functions' clock, to within a second.
     pub fn set_clock(&mut self, to: Timestamp) {
-        self.ahead = SignedDuration::from_secs(to.as_second() - Timestamp::now().as_second());
+        let ahead = SignedDuration::from_secs(to.as_second() - Timestamp::now().as_second());
+        self.advance_clock(ahead - self.ahead);
+    }
+
+    pub fn advance_clock(&mut self, by: SignedDuration) {
+        assert!(self.site.movable_clock, "the deployed binaries keep real time; call use_movable_clock first");
+        self.ahead += by;
     }
 }
 

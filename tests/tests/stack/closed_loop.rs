@@ -27,7 +27,7 @@ impl Loop {
     async fn start(parameters: &[(&str, &str)]) -> Result<Self> {
         // Still one step a minute, but a slow machine cannot put a run inside the last one's cooldown.
         let cooldown = parameters.contains(&("Rule", "steps")).then_some(("Cooldown", "30s"));
-        let world = World::deployed(1, &[cooldown.as_slice(), parameters].concat()).await?;
+        let world = World::deployed(1, &[cooldown.as_slice(), parameters].concat()).await?.with_clock().await?;
         let (policy, minute) = (StepPolicy::of(&world.stack.template), world.stack.now().as_second() / 60 + 1);
         let mut this = Self { world, policy, minute, scaler_lives: true, publisher_lives: true };
         this.run(1).await?;

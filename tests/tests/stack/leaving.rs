@@ -29,7 +29,7 @@ async fn assert_scaler_sees_it_out(world: &mut World, held: HeldInstance) -> Res
 
 #[tokio::test]
 async fn a_deletion_says_what_it_waits_for_and_succeeds_once_the_job_has_ended() -> Result<()> {
-    let mut world = World::deployed(1, &[("Workers", "agent")]).await?;
+    let mut world = World::deployed(1, &[("Workers", "agent")]).await?.with_clock().await?;
     world.tick().await?;
     let held = world.hold_busy_instance().await?;
     world.stack.setup_timeout = Duration::from_secs(24);
@@ -50,7 +50,7 @@ fn the_schedule_is_deleted_only_after_the_fleets_have_been_handed_back() -> Resu
 
 #[tokio::test]
 async fn a_dry_run_begins_at_once_and_warns_of_the_worker_that_is_still_held() -> Result<()> {
-    let mut world = World::deployed(1, &[("Workers", "agent")]).await?;
+    let mut world = World::deployed(1, &[("Workers", "agent")]).await?.with_clock().await?;
     world.tick().await?;
     let held = world.hold_busy_instance().await?;
     world.deploy(&[("Workers", "agent"), ("DryRun", "true")]).await?;
@@ -60,7 +60,7 @@ async fn a_dry_run_begins_at_once_and_warns_of_the_worker_that_is_still_held() -
 
 #[tokio::test]
 async fn a_removed_pool_that_waits_for_a_job_is_no_broken_configuration() -> Result<()> {
-    let (mut world, other) = (World::new(1).await?, World::new(1).await?);
+    let (mut world, other) = (World::new(1).await?.with_clock().await?, World::new(1).await?);
     let location = world.write_file(&pool_toml("a", &world.name, "workers = 'agent'")).await?;
     world.stack.update(&[("ConfigFile", &location)]).await?;
     world.tick().await?;

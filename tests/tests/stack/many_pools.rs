@@ -8,7 +8,7 @@ use crate::world::{World, assert_says, pool_toml, set};
 
 #[tokio::test]
 async fn an_edit_takes_effect_a_broken_one_is_kept_out_and_a_removed_pool_is_handed_back() -> Result<()> {
-    let mut world = World::new(1).await?;
+    let mut world = World::new(1).await?.with_clock().await?;
     let other = unique("other");
     let other_queue = world.account.create_queue(&other, &[]).await?;
     world.account.create_group(&other, 2, 50).await?;

@@ -15,7 +15,7 @@ use crate::world::{World, assert_says, pool_toml};
 
 #[tokio::test]
 async fn an_empty_queue_is_zero_and_an_unreadable_one_is_an_error_with_no_value() -> Result<()> {
-    let mut world = World::deployed(0, &[("Min", "0")]).await?;
+    let mut world = World::deployed(0, &[("Min", "0")]).await?.with_clock().await?;
     let counts = ["JobsWaiting", "JobsRunning", "JobsDelayed", "WaitAge", "BacklogPerWorker"];
     world.stack.publish().await?;
     for name in counts {
@@ -45,7 +45,7 @@ async fn an_empty_queue_is_zero_and_an_unreadable_one_is_an_error_with_no_value(
 
 #[tokio::test]
 async fn the_bill_counts_the_series_and_calls_of_a_steady_minute() -> Result<()> {
-    let mut world = World::deployed(1, &[("Dashboard", "false")]).await?;
+    let mut world = World::deployed(1, &[("Dashboard", "false")]).await?.with_clock().await?;
     world.stack.scaler = world.stack.site.start(&world.stack.template, "ScalerFunction").await?;
     // The first tick adopts the group, and the second notes in the history that all is quiet.
     for _ in 0..3 {
@@ -96,14 +96,14 @@ async fn assert_alarms_are_fed(world: &World) -> Result<()> {
 
 #[tokio::test]
 async fn every_alarm_of_one_pool_watches_a_series_that_is_published() -> Result<()> {
-    let mut world = World::deployed(3, &[("Max", "3"), ("Release", "when-idle")]).await?;
+    let mut world = World::deployed(3, &[("Max", "3"), ("Release", "when-idle")]).await?.with_clock().await?;
     have_trouble(&mut world).await?;
     assert_alarms_are_fed(&world).await
 }
 
 #[tokio::test]
 async fn every_alarm_of_a_file_and_every_line_of_the_dashboard_shows_what_is_published() -> Result<()> {
-    let mut world = World::new(3).await?;
+    let mut world = World::new(3).await?.with_clock().await?;
     let (target, closed) = (unique("target"), unique("closed"));
     let target_queue = world.account.create_queue(&target, &[]).await?;
     for (name, queue) in [(&target, &target_queue), (&closed, &world.account.create_queue(&closed, &[]).await?)] {

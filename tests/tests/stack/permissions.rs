@@ -132,7 +132,7 @@ async fn live(world: &mut World) -> Result<()> {
 
 #[tokio::test]
 async fn one_pools_roles_allow_exactly_the_calls_of_a_whole_life() -> Result<()> {
-    let mut world = World::new(1).await?;
+    let mut world = World::new(1).await?.with_clock().await?;
     let (name, audit, other) = (world.name.clone(), unique("audit"), unique("other"));
     world.account.create_queue(&audit, &[]).await?;
     world.account.create_group(&other, 2, 5).await?;
@@ -167,7 +167,7 @@ async fn one_pools_roles_allow_exactly_the_calls_of_a_whole_life() -> Result<()>
 #[tokio::test]
 async fn a_files_pools_are_covered_by_a_prefix_or_by_the_tag() -> Result<()> {
     for by_tag in [false, true] {
-        let mut world = World::new(1).await?;
+        let mut world = World::new(1).await?.with_clock().await?;
         let name = world.name.clone();
         let tag =
             Tag::builder().resource_id(&name).resource_type("auto-scaling-group").key("headcount:stack").value(&name);

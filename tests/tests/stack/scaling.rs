@@ -11,7 +11,7 @@ use crate::world::{World, assert_says};
 
 #[tokio::test]
 async fn the_fleet_follows_a_burst_and_is_released_at_minute_55() -> Result<()> {
-    let mut world = World::new(1).await?;
+    let mut world = World::new(1).await?.with_clock().await?;
     let audit = world.account.create_queue(&unique("audit"), &[]).await?;
     world.deploy(&[("AuditQueue", &audit)]).await?;
     world.send(50).await?;
@@ -64,7 +64,8 @@ async fn two_runs_at_once_make_one_change() -> Result<()> {
 
 #[tokio::test]
 async fn an_unreadable_queue_shrinks_nothing_and_stops_the_heartbeat() -> Result<()> {
-    let mut world = World::deployed(3, &[("Workers", "interruptible"), ("Release", "when-idle")]).await?;
+    let mut world =
+        World::deployed(3, &[("Workers", "interruptible"), ("Release", "when-idle")]).await?.with_clock().await?;
     world.scaler_calls.inject("GetQueueAttributes", Fault::Deny);
     for _ in 0..2 {
         world.wait_minutes(6);
@@ -106,5 +107,14 @@ async fn a_run_that_is_short_of_time_stops_releasing_logs_its_decision_and_gives
     assert_eq!(pool[0].get("lease"), None);
     world.tick().await?;
     assert_eq!(world.desired().await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_event_moves_the_clock_of_the_deployed_scaler() -> Result<()> {
+    let world = World::deployed(1, &[]).await?;
+    let event = json!({ "source": "aws.events", "clock_ahead_s": 86_400 });
+    world.stack.scaler.invoke(event, Duration::from_secs(58)).await?;
+    assert_eq!(world.metric("Heartbeat").await?, Some(1.0), "it is published for the present minute");
     Ok(())
 }

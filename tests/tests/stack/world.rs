@@ -41,6 +41,12 @@ impl World {
         Ok(world)
     }
 
+    /// For a test that moves the clock. All others run the binaries that are deployed.
+    pub async fn with_clock(mut self) -> Result<Self> {
+        self.stack.use_movable_clock().await?;
+        Ok(self)
+    }
+
     /// With this world's queue and group, and `Workers=unknown`, unless `parameters` says otherwise.
     pub async fn deploy(&mut self, parameters: &[(&str, &str)]) -> Result<()> {
         let required = [("Queue", &*self.queue), ("Group", &*self.name), ("Workers", "unknown")];
@@ -77,7 +83,7 @@ impl World {
     }
 
     pub fn wait_minutes(&mut self, minutes: i64) {
-        self.stack.ahead += SignedDuration::from_mins(minutes);
+        self.stack.advance_clock(SignedDuration::from_mins(minutes));
     }
 
     /// Moves the clock to a time after the launch of the group's newest instance.
