@@ -1,5 +1,8 @@
 //! One contract for every store, and what is particular to DynamoDB.
 
+#[path = "../../../shared/engine/tests/tick/formats/pools.rs"]
+mod pools;
+
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::AttributeValue;
@@ -124,4 +127,16 @@ async fn a_missing_table_is_missing() {
     let failure = rig.aws.store("no-such-table").update("a", &update(&[], &[("x", Some("1"))])).await.unwrap_err();
     assert_eq!(failure.kind, FailureKind::Missing);
     assert_says(failure, &["dynamodb:UpdateItem", "no-such-table"]);
+}
+
+#[tokio::test]
+async fn a_table_that_0_1_0_wrote_opens_whole() {
+    let rig = Rig::bare().await;
+    for (key, mut item) in pools::items() {
+        item.insert("pk".to_owned(), key);
+        let attributes = item.into_iter().map(|(name, text)| (name, AttributeValue::S(text))).collect();
+        let request = rig.account.aws.dynamodb_client().put_item().table_name(&rig.name).set_item(Some(attributes));
+        request.send().await.unwrap();
+    }
+    pools::assert_opens_whole(rig.aws.store(&rig.name)).await;
 }

@@ -1,38 +1,17 @@
 //! What a release stored must open whole in every later one. The files in `formats/` are never rewritten.
 
+mod pools;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use headcount_engine::*;
-use headcount_store::{AgentBook, Item, MemoryStore};
-use serde::Serialize;
-use serde_json::Value;
+use headcount_store::{AgentBook, FileStore, Item, MemoryStore};
 
+use self::pools::assert_whole;
 use crate::rig::Rig;
 
 const POOL: &str = "workers = 'agent'\nrule = { kind = 'wait-target', wait = '2m' }";
-
-/// Whether all of `stored` is in `read`, which may have gained fields.
-fn holds(read: &Value, stored: &Value) -> bool {
-    match (read, stored) {
-        (Value::Object(read), Value::Object(stored)) => {
-            stored.iter().all(|(key, stored)| read.get(key).is_some_and(|read| holds(read, stored)))
-        }
-        (Value::Array(read), Value::Array(stored)) => {
-            read.len() == stored.len() && read.iter().zip(stored).all(|(read, stored)| holds(read, stored))
-        }
-        _ => read == stored,
-    }
-}
-
-#[track_caller]
-fn assert_whole(read: impl Serialize, stored: &str) {
-    let read = serde_json::to_string(&read).unwrap();
-    assert!(
-        holds(&serde_json::from_str(&read).unwrap(), &serde_json::from_str(stored).unwrap()),
-        "{stored}\nwas read as\n{read}"
-    );
-}
 
 #[tokio::test(start_paused = true)]
 async fn format_1_opens_whole() {
@@ -56,6 +35,14 @@ async fn format_1_opens_whole() {
     let decisions: Vec<&String> = fields.filter(|(name, _)| name.starts_with("at")).map(|(_, text)| text).collect();
     assert!(!kept.is_empty() && kept.len() == decisions.len());
     kept.iter().zip(decisions).for_each(|(read, stored)| assert_whole(read, stored));
+}
+
+#[tokio::test]
+async fn a_state_file_that_0_1_0_wrote_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("headcount.state");
+    std::fs::write(&path, include_bytes!("formats/1-pools.sqlite")).unwrap();
+    pools::assert_opens_whole(Arc::new(FileStore::new(path))).await;
 }
 
 #[tokio::test(start_paused = true)]
