@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
-use headcount_core::config::{StateLocation, sqs_problem, sqs_queue_name};
+use headcount_aws::sqs::{sqs_problem, sqs_queue_name};
+use headcount_config::StateLocation;
 use headcount_core::time::parse_duration;
 use nix::sys::signal::Signal;
 

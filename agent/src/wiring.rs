@@ -10,7 +10,8 @@ use headcount_agent_loop::guard::{Guard, Valve};
 use headcount_agent_loop::jobs::{JobQueue, Jobs, Settings};
 use headcount_agent_loop::{Agent, Membership, Work};
 use headcount_aws::Aws;
-use headcount_core::config::{StateLocation, sqs_queue_name};
+use headcount_aws::sqs::sqs_queue_name;
+use headcount_config::StateLocation;
 use headcount_store::{FileStore, Store, SystemClock};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 

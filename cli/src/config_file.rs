@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytes;
-use headcount_core::config::{Config, MAX_FILE_BYTES};
+use headcount_config::MAX_FILE_BYTES;
+use headcount_runtime::Config;
 
 use crate::{Globals, Usage};
 

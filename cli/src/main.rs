@@ -23,8 +23,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use console::style;
-use headcount_core::config::{Config, hide_passwords, holds_password};
+use headcount_core::redact::{hide_passwords, holds_password};
 use headcount_engine::printable;
+use headcount_runtime::Config;
 
 use crate::account::Account;
 use crate::logging::LogLevel;

@@ -63,7 +63,7 @@ impl Args {
         }
         let subject = self.pools.load(globals).await?;
         for (pool, size) in subject.config.pools.values().filter_map(|pool| Some((pool, self.size?))) {
-            let (name, max) = (&pool.name, pool.max);
+            let (name, max) = (&pool.name, pool.max.0);
             ensure!(
                 size <= max,
                 Usage(format!("--size ({size}) exceeds the max of pool {name:?} ({max}); lower it or raise max"))

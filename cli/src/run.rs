@@ -4,9 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use headcount_core::config::Config;
 use headcount_engine::{Decision, PoolReport};
-use headcount_runtime::{Connector, Daemon};
+use headcount_runtime::{Config, Connector, Daemon};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use console::style;
-use headcount_core::config::{Config, Profile};
-use headcount_core::profiles::{Days, Hours, Opening, hidden_periods, period_at_minute};
+use headcount_core::spec::{Days, Hours, Opening, Profile, hidden_periods, period_at_minute};
 use headcount_engine::printable;
+use headcount_runtime::Config;
 use jiff::Timestamp;
 
 use crate::config_file::ConfigFile;
@@ -36,7 +37,9 @@ impl Args {
         let time = self.at.unwrap_or_else(Timestamp::now);
         let openings: BTreeMap<_, _> = config.profiles.iter().map(|(name, profile)| (name, profile.at(time))).collect();
         output::result(globals.json, &openings, || {
-            let line = |(name, profile): (&String, _)| format!("{}: {}\n", printable(name), standing(profile, time));
+            let line = |(name, profile): (&String, &Arc<Profile>)| {
+                format!("{}: {}\n", printable(name), standing(profile, time))
+            };
             let text =
                 if self.at.is_some() { config.profiles.iter().map(line).collect() } else { weeks(&config, time) };
             if text.is_empty() { "There are no profiles, so every queue is always open.\n".to_owned() } else { text }
@@ -69,8 +72,11 @@ fn caps(opening: Opening) -> String {
 
 fn weeks(config: &Config, now: Timestamp) -> String {
     let mut users = BTreeMap::<&str, Vec<&str>>::new();
-    for queue in config.pools.values().flat_map(|pool| &pool.queues) {
-        queue.profile.iter().for_each(|profile| users.entry(profile).or_default().push(queue.source.name()));
+    for pool in config.pools.values() {
+        for lane in pool.lanes.iter().filter(|lane| lane.profile.is_some()) {
+            let queues = lane.queues.iter().map(|&index| pool.queues[index].name.as_str());
+            users.entry(&lane.name).or_default().extend(queues);
+        }
     }
     let mut pictures = Vec::new();
     for (name, profile) in &config.profiles {
@@ -84,12 +90,14 @@ fn weeks(config: &Config, now: Timestamp) -> String {
     }
     for (pool, schedule) in config.pools.values().filter_map(|pool| Some((pool, pool.schedule.as_ref()?))) {
         let legend = |period: usize| {
-            let (min, max) = schedule.periods[period].bounds(pool.min, pool.max);
+            let (min, max) = schedule.periods[period].bounds(pool.min.0, pool.max.0);
             (true, format!("{min} to {max} workers"))
         };
         let (title, zone, week) = (style(&pool.name).bold(), &schedule.time_zone, week(&schedule.periods, legend));
-        pictures
-            .push(format!("pool {title}: {zone}\n{week}  {CLOSED} otherwise {} to {} workers\n", pool.min, pool.max));
+        pictures.push(format!(
+            "pool {title}: {zone}\n{week}  {CLOSED} otherwise {} to {} workers\n",
+            pool.min.0, pool.max.0
+        ));
     }
     pictures.join("\n")
 }

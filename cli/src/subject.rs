@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use headcount_aws::account::Stack;
+use headcount_config::StateLocation;
 use headcount_core::FailureKind;
-use headcount_core::config::{Config, StateLocation};
 use headcount_engine::{Connected, Engine, StoredConfig};
-use headcount_runtime::Connector;
+use headcount_runtime::{Config, Connector};
 
 use crate::config_file::ConfigFile;
 use crate::{Globals, Usage};
@@ -65,7 +65,10 @@ impl Subject {
         if let Some(unknown) = names.iter().find(|name| !self.config.pools.contains_key(*name)) {
             return Err(self.usage(&format!("has no pool {unknown:?}")));
         }
-        self.config.pools.retain(|name, _| names.is_empty() || names.contains(name));
+        if !names.is_empty() {
+            self.config.pools.retain(|name, _| names.contains(name));
+            self.config.backends.retain(|name, _| names.contains(name));
+        }
         Ok(self)
     }
 

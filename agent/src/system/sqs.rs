@@ -12,8 +12,8 @@ use aws_sdk_sqs::types::{self, MessageSystemAttributeName as Fact, QueueAttribut
 use base64::prelude::{BASE64_STANDARD, Engine};
 use headcount_agent_loop::Backoff;
 use headcount_agent_loop::jobs::{JobQueue, Message};
+use headcount_aws::sqs::sqs_queue_name;
 use headcount_aws::{Aws, call};
-use headcount_core::config::sqs_queue_name;
 use headcount_core::{Failure, FailureKind};
 use jiff::Timestamp;
 use tokio::sync::Semaphore;

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use headcount_core::config::{Config, FleetConfig, Pool, QueueSource, Rule, Span, StateLocation};
+use headcount_config::StateLocation;
+use headcount_core::spec::Pool;
 use headcount_engine::Advice;
 use headcount_permissions::{Refusal, Simulation};
+use headcount_runtime::{Backends, Config};
 use headcount_stack::cost::{self, Deployment};
 
 use super::report::{Cost, Section};
@@ -12,12 +14,12 @@ use crate::output::count;
 use crate::subject::Subject;
 
 fn uses_aws(config: &Config) -> bool {
-    let on_aws = |pool: &Pool| {
-        matches!(pool.fleet, FleetConfig::Asg(_) | FleetConfig::SpotFleet(_) | FleetConfig::Ecs(_))
-            || pool.audit_queue.is_some()
-            || pool.queues.iter().any(|queue| matches!(queue.source, QueueSource::Sqs(_)))
+    let on_aws = |backends: &Backends| {
+        backends.fleet.iam().is_some()
+            || backends.audit_queue.is_some()
+            || backends.queues.iter().any(|queue| queue.as_sqs().is_some())
     };
-    matches!(config.state, StateLocation::DynamoDb { .. }) || config.pools.values().any(on_aws)
+    matches!(config.state, StateLocation::DynamoDb { .. }) || config.backends.values().any(|it| on_aws(it))
 }
 
 /// `None` without AWS, which is then not even loaded.
@@ -67,10 +69,10 @@ pub fn costs(Subject { config, stack, .. }: &Subject) -> Vec<Cost> {
     }
     let mut costs =
         vec![Cost { run: format!("as a daemon, every {}", config.interval), estimate: cost::of_daemon(config) }];
-    let is_local = |pool: &Pool| pool.fleet.is_local() || pool.queues.iter().any(|queue| queue.source.is_local());
+    let is_local =
+        |pool: &Pool| pool.fleet.abilities.is_local || pool.queues.iter().any(|queue| queue.abilities.is_local);
     if uses_aws(config) && !config.pools.values().any(is_local) {
-        let has_target = config.pools.values().any(|pool| matches!(pool.rule, Rule::WaitTarget(_)));
-        let interval = if has_target { Span::seconds::<10>() } else { Span::seconds::<60>() };
+        let interval = headcount_stack::default_interval(config);
         costs.push(as_stack(&Config { interval, ..config.clone() }, Deployment::default()));
     }
     costs

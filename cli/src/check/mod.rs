@@ -7,8 +7,9 @@ mod report;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use headcount_core::config::{Config, StateLocation};
+use headcount_config::StateLocation;
 use headcount_engine::Advice;
+use headcount_runtime::Config;
 use headcount_store::FileStore;
 use nix::unistd::{AccessFlags, access};
 
@@ -52,10 +53,7 @@ impl Args {
 fn configuration(name: &str, config: &Config) -> Section {
     let mut section = Section::new(name);
     section.passed.push(format!("valid, with {}", output::count(config.pools.len(), "pool")));
-    section.add(config.warnings().iter().map(|warning| {
-        let (problem, fix) = warning.rsplit_once("; ").unwrap_or((warning, ""));
-        Advice::warning(problem, fix)
-    }));
+    section.add(config.warnings().iter().map(|warning| Advice::warning(warning.describe(), &warning.fix)));
     section
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::{join_all, join3};
 use headcount_aws::Aws;
-use headcount_core::config::{FleetConfig, Pool, QueueSource, Rule, StateLocation, sqs_queue_name};
+use headcount_aws::sqs::sqs_queue_name;
+use headcount_config::StateLocation;
+use headcount_core::spec::{Pool, Rule};
 use headcount_core::time::{Friendly, since};
 use headcount_core::{FleetReading, Memory, Observation, Worker, WorkerState, Workers};
 use headcount_engine::{Advice, Connected, Engine, Peek, PoolState};
@@ -56,12 +58,13 @@ async fn check(subject: &Subject, engine: &Engine, connected: &Connected) -> Sec
     section.notes.extend(observation.pause.filter(|pause| pause.holds_at(now)).map(pause::describe));
     section.notes.extend(pool.dry_run.then(|| "dry_run is set, so nothing will be changed".to_owned()));
 
-    for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
-        if let (QueueSource::Sqs(queue), Ok(_)) = (&queue.source, reading) {
+    let backends = &subject.config.backends[&pool.name];
+    for (queue, reading) in backends.queues.iter().zip(&observation.queues) {
+        if let (Some(queue), Ok(_)) = (queue.as_sqs(), reading) {
             visibility(subject.connector.aws().await, &queue.url, pool, &state, &mut section).await;
         }
     }
-    if let Some(audit) = &pool.audit_queue
+    if let Some(audit) = &backends.audit_queue
         && let Err(failure) = subject.connector.aws().await.queue_facts(audit).await
         // Sending needs no permission to read.
         && failure.kind != headcount_core::FailureKind::Denied
@@ -73,7 +76,7 @@ async fn check(subject: &Subject, engine: &Engine, connected: &Connected) -> Sec
 
 fn readings(pool: &Pool, observation: &Observation, section: &mut Section) {
     for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
-        let queue = format!("queue {}", queue.source.name());
+        let queue = format!("queue {}", queue.name);
         match reading.as_ref().map(|reading| (reading, &reading.partial)) {
             Ok((_, Some(why))) => section.add([Advice::error(
                 format!("{queue} was read only in part, so no worker will be released: {why}"),
@@ -88,7 +91,7 @@ fn readings(pool: &Pool, observation: &Observation, section: &mut Section) {
             section.notes.push(format!("{queue} does not count as quiet, as a worker may be busy: {why}"));
         }
     }
-    let fleet = format!("fleet {}", pool.fleet.identity());
+    let fleet = format!("fleet {}", pool.fleet.identity.clone());
     match &observation.fleet {
         Ok(reading) => section.passed.push(format!("{fleet}: {}", Workers(reading.desired))),
         Err(failure) => section.cannot_read(&fleet, failure),
@@ -104,20 +107,10 @@ fn other_owner(pool: &Pool, fleet: &FleetReading, us: &str) -> Option<Advice> {
         None => format!(
             "to check that daemon, use its configuration and its state; to take the fleet over, stop it and run \
              `headcount uninstall` with those, or if they are gone remove {}",
-            owner_mark(&pool.fleet)
+            pool.fleet.abilities.owner_mark.unwrap_or("its mark from the fleet")
         ),
     };
     Some(Advice::error(format!("the fleet is steered by {owner}, so it will be left alone"), fix))
-}
-
-fn owner_mark(fleet: &FleetConfig) -> &'static str {
-    match fleet {
-        FleetConfig::Asg(_) | FleetConfig::SpotFleet(_) | FleetConfig::Ecs(_) => "the fleet's headcount:owner tag",
-        FleetConfig::Kubernetes(_) => "the workload's headcount/owner annotation",
-        FleetConfig::Swarm(_) => "the service's headcount.owner label",
-        FleetConfig::Docker(_) => "the containers that have its headcount.owner label",
-        _ => "its mark from the fleet",
-    }
 }
 
 /// One warning for each cause, however many workers have it.
@@ -141,15 +134,14 @@ fn troubles(fleet: &FleetReading) -> Vec<Advice> {
 }
 
 fn clashing_limits(pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
-    let (max, mut advice) = (pool.max, Vec::new());
+    let (max, mut advice) = (pool.max.0, Vec::new());
     if fleet.desired > max && pool.schedule.is_none() {
         advice.push(Advice::warning(
             format!("the fleet has {}, over max ({max}), so it will be shrunk", Workers(fleet.desired)),
             format!("raise max to {} to keep them", fleet.desired),
         ));
     }
-    // A group reports its own limits, by the names that they have there.
-    if let Some(own) = fleet.max.filter(|&own| own < max && !matches!(pool.fleet, FleetConfig::Asg(_))) {
+    if let Some(own) = fleet.max.filter(|&own| own < max && !pool.fleet.abilities.advises_on_limits) {
         advice.push(Advice::warning(
             format!("max is {max}, but the fleet can have only {}", Workers(own)),
             format!("lower max to {own}, or raise the fleet's own limit"),
@@ -160,7 +152,7 @@ fn clashing_limits(pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
 
 fn missing_agents(pool: &Pool, fleet: &FleetReading, now: Timestamp) -> Option<Advice> {
     let overdue = |worker: &&Worker| {
-        let booted = worker.launched.is_none_or(|at| since(at, now) > pool.boot_time.0);
+        let booted = worker.launched.is_none_or(|at| since(at, now) > pool.boot_time);
         booted && worker.state == WorkerState::InService && worker.agent.report.is_none()
     };
     let without = fleet.workers.iter().filter(overdue).count() as u32;
@@ -185,7 +177,7 @@ fn silent_agents(fleet: &FleetReading, memory: &Memory, now: Timestamp) -> Optio
 }
 
 fn agents_out_of_reach(pool: &Pool, state: &StateLocation) -> Option<Advice> {
-    (pool.has_agents() && !pool.fleet.is_local() && matches!(state, StateLocation::File(_))).then(|| {
+    (pool.has_agents() && !pool.fleet.abilities.is_local && matches!(state, StateLocation::File(_))).then(|| {
         Advice::error(
             "workers is \"agent\", but agents on other machines cannot report to a state file",
             "set state = \"dynamodb://TABLE\"",

@@ -9,8 +9,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use headcount_core::config::Config;
-use headcount_runtime::{Connector, MemoryStore};
+use headcount_runtime::{Config, Connector, MemoryStore};
 use serde::Serialize;
 
 use self::files::Target;

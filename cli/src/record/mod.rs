@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use headcount_aws::Aws;
 use headcount_aws::account::Traffic;
-use headcount_core::config::{QueueSource, sqs_queue_name};
+use headcount_aws::sqs::sqs_queue_name;
 use headcount_core::time::{Friendly, MINUTE, parse_duration};
 use headcount_simulator::{Job, MAX_JOBS, Trace};
 use jiff::Timestamp;
@@ -126,14 +126,11 @@ impl Args {
             return Ok((vec![queue.clone()], globals.account.aws().await));
         }
         let subject = self.source.load(globals).await?.chosen(self.pool.as_slice())?;
-        let address = |source: &QueueSource| match source {
-            QueueSource::Sqs(queue) => Ok(queue.url.clone()),
-            other => {
-                Err(Usage(format!("queue {:?} is not in SQS, so CloudWatch has no history of it", other.name())).into())
-            }
-        };
-        let queues = subject.config.pools.values().flat_map(|pool| &pool.queues);
-        let addresses = queues.map(|queue| address(&queue.source)).collect::<Result<_>>()?;
+        let mut addresses = Vec::new();
+        for queue in subject.config.backends.values().flat_map(|backends| &backends.queues) {
+            let no_history = || format!("queue {:?} is not in SQS, so CloudWatch has no history of it", queue.name());
+            addresses.push(queue.as_sqs().ok_or_else(|| Usage(no_history()))?.url.clone());
+        }
         Ok((addresses, subject.connector.aws().await.clone()))
     }
 

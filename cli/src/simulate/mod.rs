@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use headcount_core::Billing;
-use headcount_core::config::{Pool, Rule, WorkerMode};
+use headcount_core::spec::{Pool, Rule, WorkerMode};
 use headcount_core::time::parse_duration;
 use headcount_simulator::study::{Alternative, Findings, Row, Study, amount, percent, span};
 use headcount_simulator::{Decision, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
@@ -83,19 +83,26 @@ struct Outcome<'a> {
 
 impl Args {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
-        let pool = self.pool.build(globals, self.world.boot, self.price)?;
+        let pool::Chosen { pool, names_release } = self.pool.build(globals, self.world.boot, self.price)?;
         self.sweep.iter().try_for_each(|&wait| pool::check_wait(wait))?;
         self.files.check(self.trace.iter().chain(&globals.config))?;
         let (title, trace) = self.read_trace()?;
         let WorldArgs { shutdown, counts_late, .. } = self.world;
         let billing =
             if self.world.billing.eq_ignore_ascii_case("hourly") { Billing::Hourly } else { Billing::PerSecond };
-        let setup = Setup { billing, boot: self.world.boot.unwrap_or(pool.boot_time.0), shutdown, counts_late };
+        let setup = Setup { billing, boot: self.world.boot.unwrap_or(pool.boot_time), shutdown, counts_late };
         let wait = match &pool.rule {
             Rule::WaitTarget(rule) => rule.wait.0,
             _ => self.pool.target_wait.unwrap_or(DEFAULT_WAIT),
         };
-        let study = Study { trace: &trace, pool: &pool, setup: &setup, wait, price: pool.hourly_price };
+        let study = Study {
+            trace: &trace,
+            pool: &pool,
+            setup: &setup,
+            wait,
+            names_release,
+            price: pool.hourly_price.map(|price| price.0),
+        };
 
         let (run, decisions) = self.replay(&study)?;
         let mut findings = Findings { own: study.own_row(&run), compare: Vec::new(), sweep: Vec::new() };

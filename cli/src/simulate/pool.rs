@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use headcount_core::config::{Config, Pool, Rule, Span};
+use headcount_config::ConfigError;
+use headcount_core::Workers;
+use headcount_core::spec::{Pool, PoolSettings, Rule, Span, WaitTarget};
 use headcount_core::time::parse_duration;
+use headcount_runtime::Config;
 use toml::{Table, Value};
 
 use crate::config_file::ConfigFile;
@@ -58,21 +61,27 @@ fn parse_rule(text: &str) -> Result<Table, String> {
     }
 }
 
+pub struct Chosen {
+    pub pool: Pool,
+    /// Its release was given, and is not the default.
+    pub names_release: bool,
+}
+
 impl PoolArgs {
-    pub fn build(&self, globals: &Globals, boot: Option<Duration>, price: Option<f64>) -> Result<Pool> {
-        let mut settings = self.settings(price);
-        let mut pool = if self.uses_file(globals) {
-            self.configured(globals, settings)?
-        } else {
-            settings.entry("rule").or_insert_with(|| toml::toml! { kind = "wait-target" }.into());
-            let mut pool = headcount_simulator::pool(settings).map_err(usage)?;
-            // Whoever set this pool up would have allowed for its boot time.
-            pool.boot_time = boot.map_or(pool.boot_time, Span);
-            pool.boot_deadline = Span(pool.boot_deadline.0.max(pool.boot_time.0.saturating_mul(2)));
-            pool
-        };
-        self.aim(&mut pool.rule)?;
-        Ok(pool)
+    pub fn build(&self, globals: &Globals, boot: Option<Duration>, price: Option<f64>) -> Result<Chosen> {
+        let settings = self.settings(price);
+        let mut chosen =
+            if self.uses_file(globals) { self.configured(globals, settings)? } else { from_flags(settings, boot)? };
+        self.target_wait.into_iter().try_for_each(check_wait)?;
+        if let Rule::WaitTarget(rule) = &chosen.pool.rule {
+            let wait = self.target_wait.unwrap_or(rule.wait.0);
+            // Refuses a job time that a configuration could not have.
+            headcount_simulator::wait_target_pool(wait, self.job_time).map_err(usage)?;
+            let job_time = self.job_time.map(Span).or(rule.job_time);
+            let rule = Rule::WaitTarget(WaitTarget { wait: Span(wait), job_time, ..rule.clone() });
+            chosen.pool = chosen.pool.edited(|pool| pool.rule = rule).map_err(usage)?;
+        }
+        Ok(chosen)
     }
 
     /// Whether nobody has said what the workers are.
@@ -98,17 +107,8 @@ impl PoolArgs {
         flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 
-    fn aim(&self, rule: &mut Rule) -> Result<()> {
-        self.target_wait.into_iter().try_for_each(check_wait)?;
-        let Rule::WaitTarget(rule) = rule else { return Ok(()) };
-        rule.wait = self.target_wait.map_or(rule.wait, Span);
-        rule.job_time = self.job_time.map(Span).or(rule.job_time);
-        headcount_simulator::wait_target_pool(rule.wait.0, self.job_time).map_err(usage)?;
-        Ok(())
-    }
-
     /// The file's pool with `settings` in place of its own, checked as if they had been written there.
-    fn configured(&self, globals: &Globals, settings: Table) -> Result<Pool> {
+    fn configured(&self, globals: &Globals, settings: Table) -> Result<Chosen> {
         let file = ConfigFile::named(globals)?;
         let text = file.text()?;
         let name = self.choose(&file, &file.parse_pools(&text)?)?;
@@ -116,13 +116,15 @@ impl PoolArgs {
         let mut table: Table = text.parse()?;
         let pools = table.get_mut("pools").and_then(Value::as_table_mut).context("the file has no pools")?;
         pools.retain(|key, _| key == name);
-        pools.get_mut(&name).and_then(Value::as_table_mut).context("the pool is no table")?.extend(settings);
+        let written = pools.get_mut(&name).and_then(Value::as_table_mut).context("the pool is no table")?;
+        written.extend(settings);
+        let names_release = written.contains_key("release");
         let Config { mut pools, budgets, .. } = Config::from_table(table).map_err(usage)?;
         let mut pool = pools.remove(&name).context("the pool is gone")?;
-        if let Some(budget) = pool.budget.as_ref().and_then(|name| budgets.get(name)) {
-            keep_within(&mut pool, budget.max);
+        if let Some(&budget) = pool.budget.as_ref().and_then(|name| budgets.get(name)) {
+            pool = pool.edited(|pool| keep_within(pool, budget)).map_err(usage)?;
         }
-        Ok(pool)
+        Ok(Chosen { pool, names_release })
     }
 
     fn choose(&self, file: &ConfigFile, Config { pools, .. }: &Config) -> Result<String, Usage> {
@@ -137,12 +139,25 @@ impl PoolArgs {
     }
 }
 
+fn from_flags(mut settings: Table, boot: Option<Duration>) -> Result<Chosen> {
+    settings.entry("rule").or_insert_with(|| toml::toml! { kind = "wait-target" }.into());
+    let names_release = settings.contains_key("release");
+    // Whoever set this pool up would have allowed for its boot time.
+    let allow_for_boot = |pool: &mut PoolSettings| {
+        pool.boot_time = boot.unwrap_or(pool.boot_time);
+        pool.boot_deadline = pool.boot_deadline.max(pool.boot_time.saturating_mul(2));
+    };
+    let pool = headcount_simulator::pool(settings).map_err(usage)?.edited(allow_for_boot).map_err(usage)?;
+    Ok(Chosen { pool, names_release })
+}
+
 /// A pool that has its budget to itself has that as another max.
-fn keep_within(pool: &mut Pool, budget: u32) {
+fn keep_within(pool: &mut PoolSettings, budget: Workers) {
     pool.max = pool.max.min(budget);
+    pool.unreadable_floor = pool.unreadable_floor.map(|floor| floor.min(budget));
     for period in pool.schedule.iter_mut().flat_map(|schedule| &mut schedule.periods) {
-        period.min = period.min.map(|min| min.min(budget));
-        period.max = period.max.map(|max| max.min(budget));
+        period.min = period.min.map(|min| min.min(budget.0));
+        period.max = period.max.map(|max| max.min(budget.0));
     }
 }
 
@@ -151,6 +166,6 @@ pub fn check_wait(wait: Duration) -> Result<()> {
     Ok(headcount_simulator::wait_target_pool(wait, None).map(drop).map_err(usage)?)
 }
 
-fn usage(error: headcount_core::config::ConfigError) -> Usage {
-    Usage(error.to_string())
+fn usage(error: impl Into<ConfigError>) -> Usage {
+    Usage(error.into().to_string())
 }

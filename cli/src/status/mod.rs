@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use console::{Term, style};
-use headcount_core::config::StateLocation;
+use headcount_config::StateLocation;
 use headcount_core::time::{Friendly, parse_duration};
 use headcount_store::FileStore;
 use jiff::Timestamp;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Pool, Release};
+use headcount_core::spec::{Pool, Release};
 use headcount_core::time::{HOUR, apart, since};
 use headcount_core::{Billing, Failure, Memory, Pause, Summary, Worker, WorkerId, WorkerState, decide};
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
@@ -87,7 +87,7 @@ impl PoolStatus {
         };
         let mut queues = Vec::new();
         for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
-            let name = queue.source.name().to_owned();
+            let name = queue.name.to_owned();
             note(&format!("queue {name}"), reading.as_ref().err());
             let reading = reading.as_ref().ok();
             let (waiting, delayed) = (reading.map(|seen| seen.waiting), reading.map(|seen| seen.delayed));
@@ -112,7 +112,7 @@ impl PoolStatus {
         Self {
             pool: pool.name.clone(),
             at: now,
-            fleet: pool.fleet.identity(),
+            fleet: pool.fleet.identity.clone(),
             rule: pool.rule.kind(),
             dry_run: pool.dry_run,
             pause: observation.pause.filter(|pause| pause.holds_at(now)),
@@ -147,7 +147,7 @@ impl WorkerStatus {
             (_, None) if pool.has_agents() => State::Booting,
             _ => State::InService,
         };
-        let by_the_hour = worker.billing == Billing::Hourly || pool.release() == Release::Minute55;
+        let by_the_hour = worker.billing == Billing::Hourly || pool.release == Release::Minute55;
         let launched = worker.launched.filter(|_| by_the_hour && worker.is_live());
         let left = launched.map(|launched| HOUR.as_secs() - since(launched, now).as_secs() % HOUR.as_secs());
         let jobs = report.and_then(|report| report.busy);

@@ -16,7 +16,7 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
-use headcount_core::config::{HIDDEN, hide_passwords};
+use headcount_core::redact::{HIDDEN, hide_passwords};
 use headcount_core::{Failure, FailureKind};
 use http_body_util::Limited;
 

@@ -16,8 +16,10 @@ pub mod dynamodb;
 pub mod ecs;
 #[cfg(feature = "cloudwatch")]
 mod metrics;
+pub mod needs;
 pub mod owner_tag;
 pub mod refusal;
+#[cfg(feature = "secrets")]
 pub mod secrets;
 pub mod sqs;
 pub mod time;

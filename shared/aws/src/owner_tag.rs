@@ -7,6 +7,8 @@ use headcount_core::{Failure, FailureKind, Owner};
 use headcount_engine::Advice;
 
 pub const OWNER_TAG: &str = "headcount:owner";
+/// The tag, as a message names it.
+pub const OWNER_MARK: &str = "the fleet's headcount:owner tag";
 
 /// For a fleet that is steered without the tag if it must be: its IAM policy may not allow tagging.
 #[derive(Default)]

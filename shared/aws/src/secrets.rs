@@ -1,15 +1,23 @@
-//! Secrets in SSM Parameter Store and Secrets Manager, beside those in the environment and in files.
+//! Secrets in SSM Parameter Store and Secrets Manager.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use headcount_core::config::Secret;
+use headcount_config::Secret;
+use headcount_core::Failure;
+use headcount_core::redact::HIDDEN;
 use headcount_core::time::apart;
-use headcount_engine::Secrets;
+use jiff::Timestamp;
+use secrecy::SecretString;
+use tracing::instrument::WithSubscriber;
 
-use crate::Aws;
+use crate::{Aws, call, lock};
 
 const GET_PARAMETER: &str = "ssm:GetParameter";
 const GET_SECRET: &str = "secretsmanager:GetSecretValue";
+/// How long a rotated secret takes to come into use.
+const KEPT: Duration = Duration::from_secs(60);
 
 /// The IAM action that reads this secret, if AWS keeps it.
 pub fn action(secret: &Secret) -> Option<&'static str> {
@@ -21,74 +29,55 @@ pub fn action(secret: &Secret) -> Option<&'static str> {
 }
 
 impl Aws {
-    /// Without the `secrets` feature, only the environment and files.
-    pub fn secrets(&self) -> Arc<dyn Secrets> {
-        #[cfg(feature = "secrets")]
-        return Arc::new(remote::Remote { aws: self.clone(), cache: Default::default() });
-        #[cfg(not(feature = "secrets"))]
-        Arc::new(headcount_engine::LocalSecrets)
+    pub fn secrets(&self) -> AwsSecrets {
+        AwsSecrets { aws: self.clone(), cache: Mutex::default() }
     }
 }
 
-#[cfg(feature = "secrets")]
-mod remote {
-    use std::collections::HashMap;
-    use std::sync::Mutex;
-    use std::time::Duration;
+/// Locked while it is fetched, so that pools that share a secret make one call.
+type Slot = Arc<tokio::sync::Mutex<Option<(Timestamp, SecretString)>>>;
 
-    use headcount_core::Failure;
-    use headcount_engine::{LocalSecrets, SecretString, async_trait};
-    use jiff::Timestamp;
-    use tracing::instrument::WithSubscriber;
-    use tracing::subscriber::NoSubscriber;
+pub struct AwsSecrets {
+    aws: Aws,
+    cache: Mutex<HashMap<String, Slot>>,
+}
 
-    use super::*;
-    use crate::call;
-    use crate::clients::lock;
-
-    /// How long a rotated secret takes to come into use.
-    const KEPT: Duration = Duration::from_secs(60);
-
-    /// Locked while it is fetched, so that pools that share a secret make one call.
-    type Slot = Arc<tokio::sync::Mutex<Option<(Timestamp, SecretString)>>>;
-
-    pub(super) struct Remote {
-        pub aws: Aws,
-        pub cache: Mutex<HashMap<String, Slot>>,
-    }
-
-    #[async_trait]
-    impl Secrets for Remote {
-        async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
-            let (Secret::Ssm(name) | Secret::SecretsManager(name)) = secret else {
-                return LocalSecrets.reveal(secret).await;
-            };
-            let slot = Arc::clone(lock(&self.cache).entry(secret.to_string()).or_default());
-            let mut slot = slot.lock().await;
-            if let Some((_, value)) = slot.as_ref().filter(|(at, _)| apart(*at, self.aws.now()) < KEPT) {
-                return Ok(value.clone());
-            }
-            // The SDK can be told to log replies.
-            let text = self.fetch(secret, name).with_subscriber(NoSubscriber::default()).await?;
-            let text = text
-                .ok_or_else(|| Failure::refused(format!("the secret {secret} holds no text; store it as a string")))?;
-            let value = SecretString::from(text.trim_end_matches(['\r', '\n']));
-            *slot = Some((self.aws.now(), value.clone()));
-            Ok(value)
+impl AwsSecrets {
+    pub async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
+        let (Secret::Ssm(name) | Secret::SecretsManager(name)) = secret else {
+            return Err(Failure::refused(format!("AWS does not keep the secret {}", secret.shown())));
+        };
+        let slot = Arc::clone(lock(&self.cache).entry(secret.to_string()).or_default());
+        let mut slot = slot.lock().await;
+        if let Some((_, value)) = slot.as_ref().filter(|(at, _)| apart(*at, self.aws.now()) < KEPT) {
+            return Ok(value.clone());
         }
+        // The SDK can log a reply's body, and an embedding program's subscriber may well let that through.
+        let fetched = self.fetch(secret, name).with_subscriber(tracing::Dispatch::none()).await;
+        let text = fetched.map_err(|failure| without_doubtful_name(failure, secret, name))?;
+        let value = SecretString::from(text.trim_end_matches(['\r', '\n']));
+        *slot = Some((self.aws.now(), value.clone()));
+        Ok(value)
     }
 
-    impl Remote {
-        async fn fetch(&self, secret: &Secret, name: &str) -> Result<Option<String>, Failure> {
-            let region = name.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
-            let aws = region.map_or_else(|| self.aws.clone(), |region| self.aws.in_region(region));
-            if matches!(secret, Secret::Ssm(_)) {
-                let request = aws.ssm_client().get_parameter().name(name).with_decryption(true);
-                Ok(call(GET_PARAMETER, name, request.send()).await?.parameter.and_then(|parameter| parameter.value))
-            } else {
-                let request = aws.secrets_manager_client().get_secret_value().secret_id(name);
-                Ok(call(GET_SECRET, name, request.send()).await?.secret_string)
-            }
-        }
+    async fn fetch(&self, secret: &Secret, name: &str) -> Result<String, Failure> {
+        let region = name.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
+        let aws = region.map_or_else(|| self.aws.clone(), |region| self.aws.in_region(region));
+        let text = if matches!(secret, Secret::Ssm(_)) {
+            let request = aws.ssm_client().get_parameter().name(name).with_decryption(true);
+            call(GET_PARAMETER, name, request.send()).await?.parameter.and_then(|parameter| parameter.value)
+        } else {
+            let request = aws.secrets_manager_client().get_secret_value().secret_id(name);
+            call(GET_SECRET, name, request.send()).await?.secret_string
+        };
+        text.ok_or_else(|| Failure::refused(format!("the secret {secret} holds no text; store it as a string")))
     }
+}
+
+/// The call and AWS's own reply both repeat the name that was asked for, which could be the secret itself.
+fn without_doubtful_name(failure: Failure, secret: &Secret, name: &str) -> Failure {
+    if secret.shown() == secret.to_string() {
+        return failure;
+    }
+    Failure::new(failure.kind, failure.message.replace(name, HIDDEN))
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::WorkerMode;
 use crate::situation::Situation;
+use crate::spec::WorkerMode;
 use crate::{Action, Control, FleetReading, Owner, Worker, WorkerId, WorkerState};
 
 /// How the fleet was before Headcount changed it.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::config::{Algorithm, ItemAge, Pool, Rule};
 use crate::load::Load;
+use crate::spec::{Algorithm, ItemAge, Pool, Rule};
 use crate::time::{parse_timestamp, since};
 use crate::{AgeSource, Observation, OldestAge, QueueReading, Reason, Sample, Sampling};
 
@@ -32,7 +32,7 @@ pub(crate) fn measure(
             continue;
         };
         if let Sampling::Skipped(why) = &reading.sampling {
-            reasons.push(Reason::NotSampled { queue: pool.queues[index].source.name().to_owned(), why: why.clone() });
+            reasons.push(Reason::NotSampled { queue: pool.queues[index].name.to_owned(), why: why.clone() });
         }
         let age = match (&pool.rule, &reading.sampling, reading.age) {
             (Rule::ItemAge(rule), Sampling::Messages(samples), _) if !samples.is_empty() => sampled(rule, samples, now),

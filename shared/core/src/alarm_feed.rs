@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Pool, Rule};
 use crate::rules::Step;
+use crate::spec::{Pool, Rule};
 use crate::time::{after, apart};
 use crate::{Memory, Observation, Plan, Reason, Summary, decide};
 
@@ -132,7 +132,7 @@ fn growth(plan: &Plan, desired: u32, pending: u32) -> u32 {
 
 /// Whether the pool has the steps rule, and the policy can take each of its steps exactly. If not, the scaler does.
 fn ladder_fits(pool: &Pool, zones: u32) -> bool {
-    let rounding = if pool.rounds_to_zones() { zones.max(1) } else { 1 };
+    let rounding = if pool.round_to_zones { zones.max(1) } else { 1 };
     let fits = |&add: &u32| (add..add + rounding).all(|size| LADDER.contains(&size));
     matches!(&pool.rule, Rule::Steps(rule) if rule.steps.0.values().all(fits))
 }

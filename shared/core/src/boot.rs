@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::FleetReading;
 use crate::clock::no_later_than;
-use crate::config::Pool;
 use crate::fading::Fading;
 use crate::liveness::NEAR;
 use crate::load::Load;
+use crate::spec::Pool;
 use crate::time::{after, apart, since};
 
 /// The weight of each new boot in the mean and the deviation.
@@ -33,7 +33,7 @@ impl BootTime {
     /// The time after their launch by which most workers take jobs.
     pub fn estimate(&self, pool: &Pool) -> Duration {
         let seconds = self.mean_s.map(|mean| mean.get() + MARGIN * self.deviation_s.get());
-        seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(pool.boot_time.0)
+        seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(pool.boot_time)
     }
 
     pub(crate) fn learn(&mut self, pool: &Pool, fleet: &FleetReading, load: &Load, now: Timestamp) {
@@ -75,7 +75,7 @@ impl BootTime {
     }
 
     fn count(&mut self, pool: &Pool, took: Duration) {
-        if took <= pool.boot_deadline.0 {
+        if took <= pool.boot_deadline {
             let mean = self.mean_s.get_or_insert(Fading::new(took.as_secs_f64()));
             let error = took.as_secs_f64() - mean.get();
             mean.add(1.0, GAIN * error);

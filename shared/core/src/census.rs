@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use crate::config::Pool;
 use crate::liveness::Liveness;
 use crate::load::Load;
+use crate::spec::Pool;
 use crate::time::since;
 use crate::{FleetReading, Memory, Reason, Worker, WorkerState};
 
@@ -79,7 +79,7 @@ impl Judge<'_> {
     fn is_overdue(&self, worker: &Worker) -> bool {
         let Some(down_since) = self.liveness.down_since(worker) else { return false };
         let start = self.memory.agents_since.map_or(down_since, |since| since.max(down_since));
-        since(start, self.now) > self.pool.boot_deadline.0
+        since(start, self.now) > self.pool.boot_deadline
     }
 }
 
@@ -193,7 +193,7 @@ impl Census {
             reasons.push(Reason::CannotWork { workers: self.troubles.len() as u32, cause: cause.clone() });
         }
         if self.never_came_up > 0 {
-            reasons.push(Reason::NeverCameUp { workers: self.never_came_up, deadline: pool.boot_deadline.0 });
+            reasons.push(Reason::NeverCameUp { workers: self.never_came_up, deadline: pool.boot_deadline });
         }
         if self.silent > 0 {
             reasons.push(Reason::Silent { workers: self.silent });

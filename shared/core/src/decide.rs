@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use crate::census::{Census, Judge};
-use crate::config::{Pool, Rule};
 use crate::limits::Limits;
 use crate::load::{Load, workers_for};
 use crate::profiles::grants;
 use crate::release::{self, Target};
 use crate::rules::{self, Demand};
 use crate::situation::Situation;
+use crate::spec::{Pool, Rule};
 use crate::time::since;
 use crate::unheld::Unheld;
 use crate::{Action, Memory, Observation, Plan, Reason, Summary, Victims, adoption, age, alarm_feed, sizing};
@@ -31,8 +31,8 @@ pub fn decide(pool: &Pool, observation: &Observation, mut memory: Memory, now: T
         delayed: known(load.delayed),
         held: load.held,
         age_s: load.complete.then_some(age.as_secs_f64()),
-        min: pool.min,
-        max: pool.max,
+        min: pool.min.0,
+        max: pool.max.0,
         ..Summary::default()
     };
     let mut plan = Plan { actions: Vec::new(), reasons, memory, summary };
@@ -175,7 +175,7 @@ fn notice_outside_change(situation: &Situation, plan: &mut Plan) {
         return;
     };
     plan.memory.release.notice_outside_change(situation, from, to);
-    if to < from && situation.pool.fleet.has_no_set_size() {
+    if to < from && situation.pool.fleet.abilities.has_no_set_size {
         return plan.reasons.push(Reason::EndedUnasked { workers: from - to });
     }
     let policy_was_due = matches!(situation.pool.rule, Rule::Steps(_))

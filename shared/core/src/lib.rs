@@ -1,4 +1,4 @@
-//! Headcount's configuration and its one pure decision.
+//! Headcount's one pure decision.
 //!
 //! [`decide`] turns a pool, what was observed and what is remembered into a [`Plan`]. Nothing here does I/O or reads a
 //! clock, so the Lambda functions, the daemon, the agent, the simulator and the tests all run the same rules.
@@ -10,7 +10,6 @@ pub mod boot;
 pub mod budget;
 mod census;
 mod clock;
-pub mod config;
 mod decide;
 pub mod doubt;
 mod fading;
@@ -20,11 +19,13 @@ mod liveness;
 mod load;
 mod memory;
 mod meter;
+mod model;
 mod observation;
 mod plan;
-pub mod profiles;
+mod profiles;
 pub mod progress;
 mod reason;
+pub mod redact;
 mod release;
 pub mod rules;
 mod situation;
@@ -37,6 +38,7 @@ pub use decide::decide;
 pub use headcount_protocol::{Failure, FailureKind};
 pub use jiff::Timestamp;
 pub use memory::Memory;
+pub use model::spec;
 pub use observation::*;
 pub use plan::*;
 pub use reason::*;

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::config::Pool;
 use crate::load::Load;
-use crate::profiles::period_at;
+use crate::spec::{Pool, period_at};
 use crate::time::after;
 use crate::{FleetReading, Limit, Observation, Reason};
 
@@ -28,17 +27,17 @@ impl Limits {
         boot_time: Duration,
         now: Timestamp,
     ) -> Self {
-        let mut limits = Self { min: pool.min, max: pool.max, min_by: Limit::Pool, max_by: Limit::Pool };
+        let mut limits = Self { min: pool.min.0, max: pool.max.0, min_by: Limit::Pool, max_by: Limit::Pool };
         if let Some(schedule) = &pool.schedule {
             let bounds = |at| match period_at(&schedule.periods, &schedule.time_zone, at) {
-                Some(index) => schedule.periods[index].bounds(pool.min, pool.max),
-                None => (pool.min, pool.max),
+                Some(index) => schedule.periods[index].bounds(pool.min.0, pool.max.0),
+                None => (pool.min.0, pool.max.0),
             };
             let (min, max) = bounds(now);
-            if min != pool.min {
+            if min != pool.min.0 {
                 (limits.min, limits.min_by) = (min, Limit::Schedule);
             }
-            if max != pool.max {
+            if max != pool.max.0 {
                 (limits.max, limits.max_by) = (max, Limit::Schedule);
             }
             // The next tick would be too late to have them ready. Every minute of the lead is looked at, so that the
@@ -47,7 +46,7 @@ impl Limits {
             let ahead = (0..lead.as_secs()).step_by(60).map(|back| after(now, lead - Duration::from_secs(back)));
             limits.at_least(ahead.map(|at| bounds(at).0).max().unwrap_or(0), Limit::Schedule);
         }
-        if let Some(floor) = pool.unreadable_floor.filter(|_| !load.complete) {
+        if let Some(floor) = pool.unreadable_floor.map(|floor| floor.0).filter(|_| !load.complete) {
             limits.at_least(floor.min(limits.max), Limit::UnreadableFloor);
         }
         if let Some(usable) = load.usable.filter(|_| !pool.has_agents()) {

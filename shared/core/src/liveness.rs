@@ -11,7 +11,7 @@ use headcount_protocol::{Report, SILENT_AFTER};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Pool;
+use crate::spec::Pool;
 use crate::time::{apart, since};
 use crate::{FleetReading, Victims, Worker, WorkerId, WorkerState};
 
@@ -56,7 +56,7 @@ impl Liveness {
         let ids_come_back = fleet.victims == Victims::Last;
         let down_since = std::mem::take(&mut self.down_since);
         // Most boots are over within this time of the launch, and so need not be remembered.
-        let usual_boot = (2 * boot_time).min(pool.boot_deadline.0 / 2);
+        let usual_boot = (2 * boot_time).min(pool.boot_deadline / 2);
         for worker in &fleet.workers {
             let report = worker.agent.report.as_ref();
             let known = followed.remove(&worker.id);

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::config::{Lane, Pool};
-use crate::profiles::{Opening, Prospect};
+use crate::spec::{Lane, Opening, Pool, Prospect};
 use crate::{FleetReading, Observation, QueueReading, Reason, Worker};
 
 #[derive(Debug, Default)]
@@ -59,7 +58,7 @@ impl LaneLoad {
 
 impl Load {
     pub fn new(pool: &Pool, observation: &Observation, now: Timestamp, reasons: &mut Vec<Reason>) -> Self {
-        let mut load = Self { complete: true, quiet: true, slots: pool.slots, ..Self::default() };
+        let mut load = Self { complete: true, quiet: true, slots: pool.slots.0 as u32, ..Self::default() };
 
         let by_lane = pool.has_profiles() || pool.grants_slots();
         let (mut usable, mut bounded) = (0u32, false);
@@ -68,7 +67,7 @@ impl Load {
             if by_lane {
                 let bound = load.apply_profile(pool, lane, &mut jobs, observation.fleet.as_ref().ok(), now, reasons);
                 bounded |= bound.is_some();
-                let one_slot_each = workers_for(jobs.jobs(), jobs.slots_of(pool.slots).max(1));
+                let one_slot_each = workers_for(jobs.jobs(), jobs.slots_of(pool.slots.0 as u32).max(1));
                 usable = usable.saturating_add(bound.unwrap_or(one_slot_each));
                 load.lanes.push(jobs);
             }
@@ -79,8 +78,8 @@ impl Load {
         load.quiet &= load.complete;
         load.usable = bounded.then_some(usable);
         let in_demand = load.lanes.iter().filter(|lane| lane.has_demand());
-        if let Some(slots) = in_demand.map(|lane| lane.slots_of(pool.slots)).reduce(u32::saturating_add) {
-            load.slots = slots.min(pool.slots);
+        if let Some(slots) = in_demand.map(|lane| lane.slots_of(pool.slots.0 as u32)).reduce(u32::saturating_add) {
+            load.slots = slots.min(pool.slots.0 as u32);
         }
         load
     }
@@ -96,7 +95,7 @@ impl Load {
         let opening = lane.profile.as_ref().map_or(Opening::UNRESTRICTED, |profile| profile.at(now));
         let mut jobs = LaneLoad { opening, waiting: 0, running: 0, complete: true };
         for &index in &lane.queues {
-            let queue = || pool.queues[index].source.name().to_owned();
+            let queue = || pool.queues[index].name.to_owned();
             let reading: &QueueReading = match &seen.queues[index] {
                 Ok(reading) => reading,
                 Err(failure) => {
@@ -150,7 +149,7 @@ impl Load {
             hold_back(jobs);
             return (!pool.has_agents()).then_some(0);
         }
-        let slots = jobs.slots_of(pool.slots);
+        let slots = jobs.slots_of(pool.slots.0 as u32);
         // Without agents nothing stops a worker from filling its slots, so the cap is rounded down.
         let capped = jobs
             .opening

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::adoption::Adoption;
 use crate::clock::{Steps, no_later_than};
-use crate::config::{Pool, Rule};
 use crate::doubt::Doubts;
 use crate::liveness::Liveness;
 use crate::release::ReleaseMemory;
 use crate::rules::{Step, queue_size, wait_target};
+use crate::spec::{Pool, Rule};
 use crate::time::apart;
 use crate::unheld::Unheld;
 use crate::{Action, Worker, boot, progress};

@@ -6,11 +6,11 @@ use headcount_protocol::Tally;
 use jiff::Timestamp;
 
 use crate::census::{Census, Judge};
-use crate::config::Pool;
 use crate::doubt::Doubts;
 use crate::limits::Limits;
 use crate::liveness::Liveness;
 use crate::load::Load;
+use crate::spec::Pool;
 use crate::{AgeSource, FleetReading, Memory, Observation, OldestAge};
 
 pub(crate) struct Situation<'a> {

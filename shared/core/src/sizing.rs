@@ -1,9 +1,9 @@
 //! From what a rule asks for to a desired size: the floors that hold under every rule, the limits, and stand-ins.
 
-use crate::config::{Rule, WorkerMode};
 use crate::load::workers_for;
 use crate::rules::Demand;
 use crate::situation::Situation;
+use crate::spec::{Rule, WorkerMode};
 use crate::{Limit, Plan, Reason, release};
 
 /// Applies what holds under every rule, and then the limits. Returns the capacity to reach, and that to keep.
@@ -19,7 +19,7 @@ pub(crate) fn bound(situation: &Situation, demand: &Demand, plan: &mut Plan) -> 
         (grow_to, keep) = (1, keep.max(1));
         plan.reasons.push(Reason::NeedsWorker);
     }
-    if pool.rounds_to_zones() && fleet.zones > 1 && grow_to > 0 {
+    if pool.round_to_zones && fleet.zones > 1 && grow_to > 0 {
         let to = grow_to.checked_next_multiple_of(fleet.zones).unwrap_or(u32::MAX);
         keep = keep.max(to);
         if grow_to > capacity && to > grow_to {
@@ -91,8 +91,8 @@ pub(crate) fn grown_size(situation: &Situation, grow_to: u32, keep: u32, plan: &
 fn size_in_doubt(situation: &Situation) -> Option<u32> {
     let pool = situation.pool;
     let is_harmless = pool.workers == WorkerMode::Interruptible
-        || pool.fleet.is_ec2()
-        || pool.fleet.lets_jobs_finish()
+        || pool.fleet.abilities.keeps_excess
+        || pool.fleet.abilities.lets_jobs_finish
         || situation.fleet.workers.iter().any(|worker| worker.protected.is_some());
     let lowest = situation.doubts.sizes.filter(|_| !is_harmless)?.lowest;
     // No size below the min is ever asked for.

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use headcount_aws::call;
 use headcount_aws::call::optional;
 use headcount_aws::time::from_sdk;
-use headcount_core::config::{Pool, Release};
+use headcount_core::spec::{Pool, Release};
 use headcount_core::time::{MINUTE, apart};
 use headcount_core::{Billing, Failure, Labels, Worker, WorkerId, WorkerState};
 use headcount_engine::Advice;
@@ -116,17 +116,17 @@ pub(crate) fn minute_55_advice(pool: &Pool, workers: &[Worker]) -> Option<Advice
     let per_second =
         workers.iter().filter(|worker| worker.launched.is_some() && worker.billing == Billing::PerSecond).count();
     // A surplus begins at any minute of a worker's hour, so it waits half an hour on average for the 55th.
-    let wasted_hours = (30 * MINUTE).saturating_sub(pool.idle_time.0).as_secs_f64() / 3600.0;
-    let spare = pool.max.saturating_sub(pool.min);
-    (pool.release() == Release::Minute55 && per_second > 0 && spare > 0 && wasted_hours > 0.0).then(|| {
+    let wasted_hours = (30 * MINUTE).saturating_sub(pool.idle_time).as_secs_f64() / 3600.0;
+    let spare = (pool.max - pool.min).0;
+    (pool.release == Release::Minute55 && per_second > 0 && spare > 0 && wasted_hours > 0.0).then(|| {
         Advice::warning(
             format!(
                 "release is minute-55, but {per_second} of the {} instances are billed by the second: each release wastes \
                  {wasted_hours:.1} hours on average, or {:.0} hours a month if the pool goes from {} to {} once a day",
                 workers.len(),
                 wasted_hours * f64::from(spare) * 30.0,
-                pool.min,
-                pool.max
+                pool.min.0,
+                pool.max.0
             ),
             "set release = \"auto\"",
         )

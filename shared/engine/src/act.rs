@@ -93,7 +93,7 @@ impl Actor<'_> {
             Action::Configure { control } => timed(fleet.configure(control)).await.map(done),
             Action::Protect { workers, on } => timed(fleet.protect(workers, *on)).await.map(done),
             Action::Resize { from, to, .. } if to > from => {
-                grow(&**fleet, *from, *to, self.connected.pool.min, self.deadline).await
+                grow(&**fleet, *from, *to, self.connected.pool.min.0, self.deadline).await
             }
             Action::Resize { to, .. } => timed(fleet.resize(*to)).await.map(done),
             Action::Release { worker, shrink, proof } => self.end(worker, *proof, fleet.release(worker, *shrink)).await,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use headcount_core::config::Pool;
+use headcount_core::spec::Pool;
 use headcount_core::{Control, Failure, FleetReading, QueueReading, WorkerId};
 use serde::Serialize;
 

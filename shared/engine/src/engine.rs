@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use headcount_core::Failure;
-use headcount_core::config::{Config, Pool};
+use headcount_core::spec::Pool;
+use headcount_core::{Failure, Workers};
 use headcount_store::{Item, MemoryStore, Store, Update, Updated};
 
 use crate::owner::Naming;
@@ -42,12 +42,18 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// `config` gives the budgets that the pools name.
-    pub fn new(config: &Config, pools: Vec<Connected>, store: Arc<dyn Store>) -> Self {
+    /// `budgets` are those that the pools name. `store_identity` says where the store is, and goes into the name by
+    /// which the fleets know their owner.
+    pub fn new(
+        pools: Vec<Connected>,
+        budgets: &BTreeMap<String, Workers>,
+        store: Arc<dyn Store>,
+        store_identity: &str,
+    ) -> Self {
         let (mut groups, mut budgeted) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for connected in pools {
-            match connected.pool.budget.as_ref().and_then(|name| config.budgets.get_key_value(name)) {
-                Some((name, budget)) => budgeted.entry((name.clone(), budget.max)).or_default().push(connected),
+            match connected.pool.budget.as_ref().and_then(|name| budgets.get_key_value(name)) {
+                Some((name, budget)) => budgeted.entry((name.clone(), budget.0)).or_default().push(connected),
                 None => groups.push(Group { budget: None, pools: vec![connected] }),
             }
         }
@@ -55,7 +61,7 @@ impl Engine {
         Self {
             store: Arc::new(Timed(store)),
             clock: Arc::new(SystemClock),
-            naming: Naming::for_daemon(&config.state),
+            naming: Naming::Daemon { state: store_identity.to_owned() },
             scratch: None,
             groups,
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headcount_core::Failure;
-use headcount_core::config::Pool;
+use headcount_core::spec::Pool;
 use headcount_core::time::{after, since};
 use headcount_store::{Format, Store};
 use jiff::Timestamp;
@@ -27,7 +27,7 @@ pub struct History {
 
 impl History {
     pub fn new(store: Arc<dyn Store>, pool: &Pool) -> Self {
-        Self { store, fleet: pool.fleet.identity() }
+        Self { store, fleet: pool.fleet.identity.clone() }
     }
 
     /// The decisions kept in the 95 minutes up to `time`, oldest first. The last is the one that was in force.

@@ -58,7 +58,7 @@ impl Engine {
         deadline: Instant,
     ) -> Result<Vec<Outcome>, Failure> {
         let agents = AgentBook(self.store());
-        agents.withdraw_terms(&connected.pool.name, &connected.pool.fleet.identity()).await?;
+        agents.withdraw_terms(&connected.pool.name, &connected.pool.fleet.identity).await?;
         let (observation, _) = self.observe(connected, stored, QueueExtras::default()).await;
         let mut fleet = match observation.fleet {
             Err(failure) if failure.kind == FailureKind::Missing => return Ok(Vec::new()),

@@ -15,7 +15,6 @@ mod owner;
 mod pool_state;
 mod report;
 mod scheduler;
-mod secrets;
 mod stored_config;
 mod tick;
 
@@ -28,5 +27,4 @@ pub use observe::Peek;
 pub use pool_state::{PoolBook, PoolState, Stored};
 pub use report::*;
 pub use scheduler::{Deadline, Scheduler, TickHooks};
-pub use secrets::*;
 pub use stored_config::StoredConfig;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::{join, join_all};
-use headcount_core::config::{Pool, Rule};
+use headcount_core::spec::{Pool, Rule};
 use headcount_core::{Failure, FleetReading, Observation, QueueReading, WorkerId};
 use headcount_protocol::{AgentRecord, Tally};
 use headcount_store::{AgentBook, agent_key};

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 use std::sync::Arc;
 
 use fnv::FnvHasher;
-use headcount_core::config::{Pool, StateLocation};
+use headcount_core::spec::Pool;
 use headcount_core::{DAEMON, FleetReading};
 
 use crate::PoolState;
@@ -17,14 +17,6 @@ pub(crate) enum Naming {
 }
 
 impl Naming {
-    pub fn for_daemon(state: &StateLocation) -> Self {
-        let state = match state {
-            StateLocation::File(path) => std::path::absolute(path).unwrap_or(path.clone()).display().to_string(),
-            StateLocation::DynamoDb { table } => table.clone(),
-        };
-        Self::Daemon { state }
-    }
-
     /// A daemon's name is kept in the pool's state, so that it outlasts any change of the settings. It is made from the
     /// settings, so that a daemon that loses its state, as on a disk that does not last, finds the fleet its own.
     pub fn of(&self, pool: &Pool, fleet: Option<&FleetReading>, state: &mut PoolState) -> Arc<str> {
@@ -47,8 +39,8 @@ impl Naming {
 }
 
 fn derive(pool: &Pool, place: &str) -> String {
-    let queues = pool.queues.iter().map(|queue| queue.source.identity());
-    let parts: Vec<String> = [place.to_owned(), pool.fleet.identity()].into_iter().chain(queues).collect();
+    let queues = pool.queues.iter().map(|queue| queue.identity.clone());
+    let parts: Vec<String> = [place.to_owned(), pool.fleet.identity.clone()].into_iter().chain(queues).collect();
     let mut hasher = FnvHasher::default();
     hasher.write(parts.join("\n").as_bytes());
     format!("{DAEMON}-{:016x}", hasher.finish())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headcount_core::alarm_feed::FeedMemory;
-use headcount_core::config::Pool;
+use headcount_core::spec::Pool;
 use headcount_core::time::{after, apart};
 use headcount_core::{Failure, Memory, Pause, WorkerId};
 use headcount_protocol::Tally;
@@ -82,7 +82,7 @@ pub struct PoolBook {
 impl PoolBook {
     /// The key is the fleet's, so a renamed pool keeps its memory and a pool pointed at another fleet starts afresh.
     pub fn new(store: Arc<dyn Store>, pool: &Pool) -> Self {
-        Self { store, key: format!("pool#{}", pool.fleet.identity()) }
+        Self { store, key: format!("pool#{}", pool.fleet.identity.clone()) }
     }
 
     pub(crate) fn of_budget(store: Arc<dyn Store>, budget: &str) -> Self {

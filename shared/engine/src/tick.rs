@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use headcount_core::budget::{Bid, share_out};
-use headcount_core::config::Pool;
+use headcount_core::spec::Pool;
 use headcount_core::{Action, Failure, FailureKind, Observation, Plan, WorkerId, decide};
 use headcount_store::AgentBook;
 use jiff::Timestamp;
@@ -108,12 +108,12 @@ impl Engine {
 
     /// A pool that cannot be steered in this tick keeps all that it may have.
     fn bid(&self, pool: &Pool, turn: Option<&Turn>, now: Timestamp) -> Bid {
-        let Pool { weight, priority, .. } = *pool;
+        let (weight, priority) = (pool.weight, pool.priority);
         let unknown = |size| Bid { size, seen: None, min: size, wanted: size, weight, priority };
-        let Some(Turn { observation, state, .. }) = turn else { return unknown(pool.max) };
+        let Some(Turn { observation, state, .. }) = turn else { return unknown(pool.max.0) };
         let Plan { summary, memory, .. } = decide(pool, observation, state.memory.clone(), now);
         let asked = state.lately_asked(now).max(memory.doubts.sizes.map_or(0, |sizes| sizes.highest));
-        let Some(seen) = size_of(observation) else { return unknown(state.size.unwrap_or(pool.min).max(asked)) };
+        let Some(seen) = size_of(observation) else { return unknown(state.size.unwrap_or(pool.min.0).max(asked)) };
         let frozen = Bid { seen: Some(seen), ..unknown(seen.max(asked)) };
         match summary.wanted.filter(|_| !pool.dry_run) {
             Some(wanted) => Bid { min: summary.min, wanted: (wanted + summary.stand_ins).min(summary.max), ..frozen },
@@ -176,7 +176,7 @@ impl Engine {
         let pool = &turn.connected.pool;
         let terms = Some((pool.name.clone(), pool.grants_slots()));
         if (pool.has_agents() || turn.state.terms.is_some()) && turn.state.terms != terms {
-            AgentBook(self.store()).publish_terms(&pool.name, &pool.fleet.identity(), pool.grants_slots()).await?;
+            AgentBook(self.store()).publish_terms(&pool.name, &pool.fleet.identity, pool.grants_slots()).await?;
             turn.state.terms = terms;
         }
         Ok(())

@@ -7,11 +7,10 @@ use aws_sdk_iam::types::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use headcount_aws::account::Stack;
+use headcount_aws::needs::{Need, Needs, arn_beside};
 use headcount_aws::{Aws, call};
 use headcount_core::Failure;
-use headcount_core::config::Config;
-
-use crate::needs::{Need, beside, is_optional, needs};
+use headcount_runtime::Config;
 
 /// IAM's rate limit is low.
 const CALLS_AT_ONCE: usize = 4;
@@ -37,7 +36,7 @@ pub struct Refusal {
 pub async fn simulate(aws: &Aws, config: &Config, stack: Option<&Stack>) -> Result<Simulation, Failure> {
     let iam = aws_sdk_iam::Client::new(aws.config());
     let principal = find_principal(aws, &iam, stack).await?;
-    let needs = needs(aws, config, &principal).await?;
+    let needs = needs::gather(aws, config, principal.clone()).await?;
     let simulate = async |(resource, need): (&String, &Need)| {
         let request = iam.simulate_principal_policy().policy_source_arn(&principal).resource_arns(resource);
         let request = need.actions.iter().fold(request, |request, action| request.action_names(*action));
@@ -45,10 +44,10 @@ pub async fn simulate(aws: &Aws, config: &Config, stack: Option<&Stack>) -> Resu
             tag_context(resource, need).into_iter().fold(request, |request, tag| request.context_entries(tag));
         let results = request.into_paginator().items().send().try_collect();
         let results = call("iam:SimulatePrincipalPolicy", &principal, results).await?;
-        Ok::<Vec<_>, Failure>(results.iter().filter_map(|result| refusal(result, resource)).collect())
+        Ok::<Vec<_>, Failure>(results.iter().filter_map(|result| refusal(result, resource, &needs)).collect())
     };
-    let refusals = stream::iter(&needs.0).map(simulate).buffered(CALLS_AT_ONCE).try_concat().await?;
-    Ok(Simulation { asked: needs.0.values().map(|need| need.actions.len()).sum(), principal, refusals })
+    let refusals = stream::iter(&needs.resources).map(simulate).buffered(CALLS_AT_ONCE).try_concat().await?;
+    Ok(Simulation { asked: needs.resources.values().map(|need| need.actions.len()).sum(), principal, refusals })
 }
 
 async fn find_principal(aws: &Aws, iam: &aws_sdk_iam::Client, stack: Option<&Stack>) -> Result<String, Failure> {
@@ -65,7 +64,7 @@ async fn find_principal(aws: &Aws, iam: &aws_sdk_iam::Client, stack: Option<&Sta
     // Only this call tells the role's path, which most roles do not have.
     let described = call("iam:GetRole", &role, iam.get_role().role_name(&role).send()).await;
     let with_path = described.ok().and_then(|reply| reply.role).map(|role| role.arn);
-    Ok(with_path.unwrap_or_else(|| beside(&arn, "iam", "", &format!("role/{role}"))))
+    Ok(with_path.unwrap_or_else(|| arn_beside(&arn, "iam", "", &format!("role/{role}"))))
 }
 
 /// The resource's tags, under both names by which a condition can ask for them.
@@ -80,7 +79,7 @@ fn tag_context(arn: &str, need: &Need) -> Vec<ContextEntry> {
     entries.collect()
 }
 
-fn refusal(result: &EvaluationResult, resource: &str) -> Option<Refusal> {
+fn refusal(result: &EvaluationResult, resource: &str, needs: &Needs) -> Option<Refusal> {
     let action = result.eval_action_name();
     let conditional = !result.missing_context_values().is_empty()
         || result.resource_specific_results().iter().any(|each| !each.missing_context_values().is_empty());
@@ -90,5 +89,9 @@ fn refusal(result: &EvaluationResult, resource: &str) -> Option<Refusal> {
         Decision::ExplicitDeny => !conditional,
         _ => !conditional && !allowed_elsewhere,
     };
-    Some(Refusal { action: action.to_owned(), resource: resource.to_owned(), certain: certain && !is_optional(action) })
+    Some(Refusal {
+        action: action.to_owned(),
+        resource: resource.to_owned(),
+        certain: certain && !needs.optional.contains(action),
+    })
 }

@@ -1,33 +1,31 @@
-//! AWS, loaded on first use. Loading looks for a region and credentials, which may mean asking a metadata address.
+//! AWS, loaded on first use, and the kinds whose modules are in `headcount-aws` and `headcount-ec2`.
+//!
+//! Loading looks for a region and credentials, which may mean asking a metadata address.
 
-#[cfg(feature = "aws")]
 use std::sync::Arc;
 
-#[cfg(feature = "aws")]
+use async_trait::async_trait;
 use headcount_aws::Aws;
+use headcount_aws::sqs::SqsQueue;
 use headcount_core::Failure;
-use headcount_core::config::Secret;
-use headcount_engine::{LocalSecrets, SecretString, Secrets, async_trait};
-#[cfg(feature = "aws")]
+use headcount_engine::Queue;
 use tokio::sync::OnceCell;
+
+use crate::{Context, QueueBackend};
 
 #[derive(Clone, Default)]
 pub(crate) struct LazyAws {
-    #[cfg(feature = "aws")]
     aws: Arc<OnceCell<Aws>>,
     #[cfg(any(feature = "asg", feature = "spot-fleet"))]
     ec2: Arc<OnceCell<headcount_ec2::Ec2>>,
     /// Kept for its cache.
     #[cfg(feature = "secrets")]
-    secrets: Arc<OnceCell<Arc<dyn Secrets>>>,
+    secrets: Arc<OnceCell<headcount_aws::secrets::AwsSecrets>>,
 }
 
-#[cfg(feature = "aws")]
 impl LazyAws {
     pub fn given(aws: Aws) -> Self {
-        let lazy = Self::default();
-        let _ = lazy.aws.set(aws);
-        lazy
+        Self { aws: Arc::new(aws.into()), ..Self::default() }
     }
 
     pub async fn get(&self) -> &Aws {
@@ -35,34 +33,75 @@ impl LazyAws {
     }
 
     #[cfg(any(feature = "asg", feature = "spot-fleet"))]
-    pub async fn ec2(&self) -> &headcount_ec2::Ec2 {
+    async fn ec2(&self) -> &headcount_ec2::Ec2 {
         self.ec2.get_or_init(|| async { headcount_ec2::Ec2::new(self.get().await) }).await
     }
 }
 
+#[cfg(feature = "secrets")]
 #[async_trait]
-impl Secrets for LazyAws {
-    async fn reveal(&self, secret: &Secret) -> Result<SecretString, Failure> {
-        #[cfg(feature = "secrets")]
-        if matches!(secret, Secret::Ssm(_) | Secret::SecretsManager(_)) {
-            use tracing::instrument::WithSubscriber;
-
-            let secrets = self.secrets.get_or_init(|| async { self.get().await.secrets() }).await;
-            // The SDK can log a reply's body, and an embedding program's subscriber may well let that through.
-            let revealed = secrets.reveal(secret).with_subscriber(tracing::Dispatch::none()).await;
-            return revealed.map_err(|failure| without_doubtful_name(failure, secret));
+impl crate::Secrets for LazyAws {
+    async fn reveal(&self, secret: &headcount_config::Secret) -> Result<crate::SecretString, Failure> {
+        if headcount_aws::secrets::action(secret).is_none() {
+            return crate::LocalSecrets.reveal(secret).await;
         }
-        LocalSecrets.reveal(secret).await
+        self.secrets.get_or_init(|| async { self.get().await.secrets() }).await.reveal(secret).await
     }
 }
 
-/// The call and AWS's own reply both repeat the name that was asked for, which could be the secret itself.
-#[cfg(feature = "secrets")]
-fn without_doubtful_name(failure: Failure, secret: &Secret) -> Failure {
-    match secret {
-        Secret::Ssm(name) | Secret::SecretsManager(name) if secret.shown() != secret.to_string() => {
-            Failure::new(failure.kind, failure.message.replace(name, headcount_core::config::HIDDEN))
+#[async_trait]
+impl QueueBackend for SqsQueue {
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
+        Ok(context.aws.get().await.sqs_queue(self))
+    }
+
+    fn as_sqs(&self) -> Option<&SqsQueue> {
+        Some(self)
+    }
+}
+
+#[cfg(any(feature = "asg", feature = "ecs", feature = "spot-fleet"))]
+mod fleets {
+    use headcount_aws::needs::NeedsIam;
+    use headcount_core::spec::Pool;
+    use headcount_engine::Fleet;
+
+    use super::*;
+    use crate::FleetBackend;
+
+    #[cfg(feature = "asg")]
+    #[async_trait]
+    impl FleetBackend for headcount_ec2::asg::AsgFleet {
+        async fn connect(&self, _pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+            Ok(context.aws.ec2().await.asg(self))
         }
-        _ => failure,
+
+        fn iam(&self) -> Option<&dyn NeedsIam> {
+            Some(self)
+        }
+    }
+
+    #[cfg(feature = "spot-fleet")]
+    #[async_trait]
+    impl FleetBackend for headcount_ec2::spot_fleet::SpotFleetRequest {
+        async fn connect(&self, _pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+            Ok(context.aws.ec2().await.spot_fleet(self))
+        }
+
+        fn iam(&self) -> Option<&dyn NeedsIam> {
+            Some(self)
+        }
+    }
+
+    #[cfg(feature = "ecs")]
+    #[async_trait]
+    impl FleetBackend for headcount_aws::ecs::EcsFleet {
+        async fn connect(&self, _pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+            Ok(context.aws.get().await.ecs(self))
+        }
+
+        fn iam(&self) -> Option<&dyn NeedsIam> {
+            Some(self)
+        }
     }
 }

@@ -1,22 +1,24 @@
 //! Gives each pool of a configuration the back ends that it names.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use headcount_config::StateLocation;
 use headcount_core::Failure;
-use headcount_core::config::{Config, FleetConfig, Pool, QueueSource, StateLocation};
-use headcount_engine::{Audit, Connected, Engine, Fleet, Queue};
+use headcount_core::spec::Pool;
+use headcount_engine::{Connected, Engine, Fleet, Queue};
 use headcount_store::Store;
 
+#[cfg(feature = "aws")]
 use crate::aws::LazyAws;
-use crate::{Context, Error, kinds};
+use crate::custom::Registered;
+use crate::{Backends, Config, Context, Error};
 
 /// Makes engines. It calls no server, and looks for AWS's settings only once a configuration uses AWS.
 #[derive(Clone, Default)]
 pub struct Connector {
+    #[cfg(feature = "aws")]
     aws: LazyAws,
-    queues: BTreeMap<String, Arc<dyn Queue>>,
-    fleets: BTreeMap<String, Arc<dyn Fleet>>,
+    registered: Registered,
     store: Option<Arc<dyn Store>>,
     dry_run: bool,
 }
@@ -34,13 +36,13 @@ impl Connector {
 
     /// Serves the queue `{ kind = "custom", name = NAME }`.
     pub fn with_queue(mut self, name: impl Into<String>, queue: Arc<dyn Queue>) -> Self {
-        self.queues.insert(name.into(), queue);
+        self.registered.queues.insert(name.into(), queue);
         self
     }
 
     /// Serves the fleet `{ kind = "custom", name = NAME }`.
     pub fn with_fleet(mut self, name: impl Into<String>, fleet: Arc<dyn Fleet>) -> Self {
-        self.fleets.insert(name.into(), fleet);
+        self.registered.fleets.insert(name.into(), fleet);
         self
     }
 
@@ -75,64 +77,31 @@ impl Connector {
         self.aws.get().await
     }
 
-    /// Fails only if the configuration names a back end that is not in this build, or was not registered.
+    /// Fails only if a `custom` back end was not registered, or this build cannot reach the state.
     pub async fn engine(&self, config: &Config) -> Result<Engine, Error> {
         let unavailable = |place: String, failure: Failure| Error::Unavailable { place, problem: failure.message };
-        let context = Context::new(Arc::new(self.aws.clone()), &config.state);
+        let context = self.context(&config.state);
         let mut pools = Vec::with_capacity(config.pools.len());
         for (name, pool) in &config.pools {
             // A fleet may read in a dry run what it would refuse to steer.
-            let mut pool = pool.clone();
-            pool.dry_run |= self.dry_run;
-            let connected = self.connect(&pool, &context).await;
+            let pool = if self.dry_run { pool.as_dry_run() } else { pool.clone() };
+            let connected = connect(pool, &config.backends[name], &context).await;
             pools.push(connected.map_err(|failure| unavailable(format!("pool {name:?}"), failure))?);
         }
         let store = self.store(&config.state).await.map_err(|failure| unavailable("state".to_owned(), failure))?;
-        let engine = Engine::new(config, pools, store);
+        let engine = Engine::new(pools, &config.budgets, store, &config.state.identity());
         Ok(if self.dry_run { engine.dry_run() } else { engine })
     }
 
-    async fn connect(&self, pool: &Pool, context: &Context) -> Result<Connected, Failure> {
-        let mut queues = Vec::with_capacity(pool.queues.len());
-        for queue in &pool.queues {
-            queues.push(self.queue(&queue.source, context).await?);
-        }
-        let (fleet, audit) = (self.fleet(pool, context).await?, self.audit(pool).await?);
-        Ok(Connected { pool: pool.clone(), queues, fleet, audit })
-    }
-
-    async fn queue(&self, source: &QueueSource, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
-        match source {
-            QueueSource::Custom(queue) => registered(&self.queues, "queue", &queue.name),
-            #[cfg(feature = "aws")]
-            QueueSource::Sqs(queue) => Ok(self.aws().await.sqs_queue(queue)),
-            #[cfg(not(feature = "aws"))]
-            QueueSource::Sqs(_) => Err(not_built("aws")),
-            _ => kinds::queue(source, context),
-        }
-    }
-
-    async fn fleet(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
-        match &pool.fleet {
-            FleetConfig::Custom(fleet) => registered(&self.fleets, "fleet", &fleet.name),
-            #[cfg(feature = "asg")]
-            FleetConfig::Asg(fleet) => Ok(self.aws.ec2().await.asg(fleet)),
-            #[cfg(feature = "spot-fleet")]
-            FleetConfig::SpotFleet(fleet) => Ok(self.aws.ec2().await.spot_fleet(fleet)),
-            #[cfg(feature = "ecs")]
-            FleetConfig::Ecs(fleet) => Ok(self.aws().await.ecs(fleet)),
-            _ => kinds::fleet(pool, context),
-        }
-    }
-
-    async fn audit(&self, pool: &Pool) -> Result<Option<Arc<dyn Audit>>, Failure> {
-        match &pool.audit_queue {
-            None => Ok(None),
-            #[cfg(feature = "aws")]
-            Some(address) => Ok(Some(self.aws().await.audit(address))),
-            #[cfg(not(feature = "aws"))]
-            Some(_) => Err(not_built("aws")),
-        }
+    fn context(&self, state: &StateLocation) -> Context {
+        #[cfg(feature = "secrets")]
+        let mut context = Context::new(Arc::new(self.aws.clone()), state);
+        #[cfg(not(feature = "secrets"))]
+        let mut context = Context::new(Arc::new(crate::LocalSecrets), state);
+        context.registered = self.registered.clone();
+        #[cfg(feature = "aws")]
+        context.aws.clone_from(&self.aws);
+        context
     }
 
     async fn store(&self, state: &StateLocation) -> Result<Arc<dyn Store>, Failure> {
@@ -150,12 +119,18 @@ impl Connector {
     }
 }
 
-fn registered<T: ?Sized>(all: &BTreeMap<String, Arc<T>>, what: &str, name: &str) -> Result<Arc<T>, Failure> {
-    all.get(name).cloned().ok_or_else(|| {
-        Failure::missing(format!(
-            "there is no custom {what} {name:?}; use another kind, or embed Headcount and call Connector::with_{what}"
-        ))
-    })
+async fn connect(pool: Pool, backends: &Backends, context: &Context) -> Result<Connected, Failure> {
+    let mut queues = Vec::with_capacity(backends.queues.len());
+    for queue in &backends.queues {
+        queues.push(queue.connect(context).await?);
+    }
+    let fleet = backends.fleet.connect(&pool, context).await?;
+    let audit = match &backends.audit_queue {
+        #[cfg(feature = "aws")]
+        Some(address) => Some(context.aws.get().await.audit(address)),
+        _ => None,
+    };
+    Ok(Connected { pool, queues, fleet, audit })
 }
 
 #[cfg(not(all(feature = "aws", feature = "daemon")))]

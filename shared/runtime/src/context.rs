@@ -4,9 +4,11 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use headcount_config::{Pem, Secret, SecretVariables, StateLocation, Variables};
 use headcount_core::Failure;
-use headcount_core::config::{Pem, Secret, SecretVariables, StateLocation, Variables};
-use headcount_engine::{ExposeSecret, SecretString, Secrets};
+
+use crate::custom::Registered;
+use crate::{ExposeSecret, SecretString, Secrets};
 
 type Shared = HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>;
 
@@ -16,11 +18,21 @@ pub struct Context {
     secrets: Arc<dyn Secrets>,
     pub(crate) state: StateLocation,
     shared: Arc<Mutex<Shared>>,
+    pub(crate) registered: Registered,
+    #[cfg(feature = "aws")]
+    pub(crate) aws: crate::aws::LazyAws,
 }
 
 impl Context {
     pub fn new(secrets: Arc<dyn Secrets>, state: &StateLocation) -> Self {
-        Self { secrets, state: state.clone(), shared: Arc::default() }
+        Self {
+            secrets,
+            state: state.clone(),
+            shared: Arc::default(),
+            registered: Registered::default(),
+            #[cfg(feature = "aws")]
+            aws: Default::default(),
+        }
     }
 
     /// The one `T` of this key, for as long as a back end holds it.

@@ -1,63 +1,91 @@
-//! The kinds of queue and fleet.
+//! What a kind of queue or fleet must do to be named in a configuration. The lists are in `queues` and `fleets`.
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+#[cfg(feature = "aws")]
+use headcount_aws::{needs::NeedsIam, sqs::SqsQueue};
+use headcount_config::{FleetSettings, Kind, Kinds, QueueSettings};
 use headcount_core::Failure;
-use headcount_core::config::{FleetConfig, Pool, QueueSource};
+use headcount_core::spec::{Pool, Problems};
 use headcount_engine::{Fleet, Queue};
 
 use crate::{Context, fleets, queues};
 
-/// Connects a queue of any kind but `sqs` and `custom`.
-pub fn queue(source: &QueueSource, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
-    match source {
-        #[cfg(feature = "rabbitmq")]
-        QueueSource::Rabbitmq(settings) => Ok(Arc::new(queues::rabbitmq::RabbitMq::new(settings, context))),
-        #[cfg(feature = "nsq")]
-        QueueSource::Nsq(settings) => Ok(Arc::new(queues::nsq::Nsq::new(settings, context))),
-        #[cfg(feature = "azure")]
-        QueueSource::Azure(settings) => Ok(Arc::new(queues::azure::Azure::new(settings, context))),
-        #[cfg(feature = "redis")]
-        QueueSource::Redis(settings) => Ok(Arc::new(queues::redis::Redis::new(settings, context))),
-        #[cfg(feature = "command")]
-        QueueSource::Command(settings) => Ok(Arc::new(queues::command::Command::new(settings, context))),
-        QueueSource::Sqs(_) | QueueSource::Custom(_) => Err(not_here(source.kind())),
-        #[allow(unreachable_patterns)]
-        _ => Err(not_built(source.kind())),
+/// A queue's settings, which connect it.
+#[async_trait]
+pub trait QueueBackend: QueueSettings {
+    /// It calls no server, so an outage shows in a reading and never stops a start.
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure>;
+
+    /// For what only SQS has: its history in CloudWatch, its bill and its IAM policy.
+    #[cfg(feature = "aws")]
+    fn as_sqs(&self) -> Option<&SqsQueue> {
+        None
     }
 }
 
-/// Connects a pool's fleet, of any kind but AWS's and `custom`.
-pub fn fleet(pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
-    let kind = pool.fleet.kind();
-    match &pool.fleet {
-        #[cfg(feature = "heroku")]
-        FleetConfig::Heroku(settings) => Ok(Arc::new(fleets::heroku::Heroku::new(settings, context))),
-        #[cfg(feature = "kubernetes")]
-        FleetConfig::Kubernetes(settings) => Ok(Arc::new(fleets::kubernetes::Kubernetes::new(settings, pool, context))),
-        #[cfg(feature = "docker")]
-        FleetConfig::Docker(settings) => Ok(Arc::new(fleets::docker::Containers::new(settings, pool, context)?)),
-        #[cfg(feature = "docker")]
-        FleetConfig::Swarm(settings) => Ok(Arc::new(fleets::docker::Swarm::new(settings, context)?)),
-        #[cfg(feature = "marathon")]
-        FleetConfig::Marathon(settings) => Ok(Arc::new(fleets::marathon::Marathon::new(settings, pool, context))),
-        #[cfg(feature = "processes")]
-        FleetConfig::Processes(settings) => Ok(Arc::new(fleets::processes::Processes::new(settings, pool, context)?)),
-        #[cfg(feature = "command")]
-        FleetConfig::Command(settings) => Ok(Arc::new(fleets::command::Command::new(settings, pool, context))),
-        FleetConfig::Asg(_) | FleetConfig::SpotFleet(_) | FleetConfig::Ecs(_) | FleetConfig::Custom(_) => {
-            Err(not_here(kind))
-        }
-        #[allow(unreachable_patterns)]
-        _ => Err(not_built(kind)),
+/// A fleet's settings, which connect it.
+#[async_trait]
+pub trait FleetBackend: FleetSettings {
+    /// It calls no server, so an outage shows in a reading and never stops a start.
+    async fn connect(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure>;
+
+    /// `None` unless the fleet is on AWS.
+    #[cfg(feature = "aws")]
+    fn iam(&self) -> Option<&dyn NeedsIam> {
+        None
     }
 }
 
-fn not_here(kind: &str) -> Failure {
-    Failure::refused(format!("kind {kind:?} is not among these back ends; connect it through the runtime"))
+impl<S: QueueBackend + 'static> From<S> for Box<dyn QueueBackend> {
+    fn from(settings: S) -> Self {
+        Box::new(settings)
+    }
 }
 
-fn not_built(kind: &str) -> Failure {
-    let feature = if kind == "swarm" { "docker" } else { kind };
-    Failure::refused(format!("this build has no back end of kind {kind:?}; build it with the {feature:?} feature"))
+impl<S: FleetBackend + 'static> From<S> for Box<dyn FleetBackend> {
+    fn from(settings: S) -> Self {
+        Box::new(settings)
+    }
 }
+
+/// Every kind that Headcount has.
+#[derive(Debug, Clone)]
+pub struct BuiltIn;
+
+impl Kinds for BuiltIn {
+    type Queue = dyn QueueBackend;
+    type Fleet = dyn FleetBackend;
+
+    fn queues() -> Vec<Kind<Self::Queue>> {
+        queues::kinds()
+    }
+
+    fn fleets() -> Vec<Kind<Self::Fleet>> {
+        fleets::kinds()
+    }
+
+    #[cfg(feature = "aws")]
+    fn check_audit_queue(address: &str, job_queues: &[Box<Self::Queue>], problems: &mut Problems) {
+        headcount_aws::sqs::audit::check(address, job_queues.iter().filter_map(|queue| queue.as_sqs()), problems);
+    }
+
+    #[cfg(not(feature = "aws"))]
+    fn check_audit_queue(_address: &str, _job_queues: &[Box<Self::Queue>], problems: &mut Problems) {
+        let problem = "audit_queue needs the \"aws\" feature, which this build lacks";
+        problems.add(&["audit_queue"], problem, "build it with that feature");
+    }
+}
+
+/// One line of a list of kinds. Without its feature the kind is still known, so that an error can name the feature.
+macro_rules! kind {
+    ($name:literal, feature = $feature:literal, $settings:ty) => {{
+        #[cfg(feature = $feature)]
+        let kind = headcount_config::Kind::of::<$settings>($name);
+        #[cfg(not(feature = $feature))]
+        let kind = headcount_config::Kind::lacking($name, $feature);
+        kind
+    }};
+}
+pub(crate) use kind;

@@ -17,19 +17,22 @@
     allow(dead_code, unused_variables)
 )]
 
+#[cfg(feature = "aws")]
 mod aws;
 mod connector;
 mod context;
+mod custom;
 #[cfg(feature = "daemon")]
 mod daemon;
 mod failures;
 mod fleets;
-pub mod kinds;
+mod kinds;
 #[cfg(feature = "command")]
 mod program;
 mod queues;
 #[cfg(feature = "web")]
 mod reply;
+mod secrets;
 #[cfg(any(feature = "web", feature = "redis"))]
 mod tls;
 #[cfg(feature = "web")]
@@ -37,7 +40,7 @@ mod web;
 
 use std::net::SocketAddr;
 
-pub use headcount_core::config::{Config, ConfigError};
+pub use headcount_config::ConfigError;
 pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
 pub use headcount_store::{MemoryStore, Store};
@@ -46,11 +49,18 @@ pub use connector::Connector;
 pub use context::Context;
 #[cfg(feature = "daemon")]
 pub use daemon::{Daemon, Health, HealthStatus};
+pub use kinds::{BuiltIn, FleetBackend, QueueBackend};
+pub use secrets::{ExposeSecret, LocalSecrets, SecretString, Secrets};
+
+/// A checked configuration, whose queues and fleets are of the kinds in this build.
+pub type Config = headcount_config::Config<BuiltIn>;
+/// How the queues and the fleet of one of its pools are reached.
+pub type Backends = headcount_config::Backends<BuiltIn>;
 
 /// Why a configuration cannot be run. A server that cannot be reached is not among them: its pool waits for it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// It names a back end that this build lacks, or a `custom` one that was not registered.
+    /// It names a place for state that this build lacks, or a `custom` back end that was not registered.
     #[error("{place}: {problem}")]
     Unavailable { place: String, problem: String },
     #[error("{setting} has changed, which takes a restart; restart, or change it back")]

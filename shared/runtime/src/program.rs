@@ -2,8 +2,8 @@
 
 use std::process::{ExitStatus, Stdio};
 
+use headcount_config::{CommandLine, SecretVariables, Variables};
 use headcount_core::Failure;
-use headcount_core::config::{CommandLine, SecretVariables, Variables};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use headcount_config::Pem;
 use headcount_core::Failure;
-use headcount_core::config::Pem;
-use headcount_engine::{ExposeSecret, SecretString};
 use http::{HeaderValue, Method};
 use reqwest::{Client, Identity, Request};
+use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
 use crate::context::{Context, Kept};

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use headcount_core::config::{Pool, WorkerMode};
+use headcount_core::spec::{Pool, PoolSettings, WorkerMode};
 use headcount_core::{Action, Billing, WorkerState};
 
 use crate::clock::{HOUR, MINUTE, Nanos, SECOND, from_duration};
@@ -40,9 +40,9 @@ impl Peer {
 
     /// Replays the trace within the pool's min, max and slots. Peers know nothing of its rule or profiles.
     pub fn replay(self, trace: &Trace, pool: &Pool, setup: &Setup) -> Result<Run, ReplayError> {
-        let mut pool = pool.clone();
-        pool.workers = WorkerMode::Unknown;
-        let slots = f64::from(pool.slots);
+        // Not checked again: what only agents can enforce is just what a peer ignores.
+        let pool = PoolSettings { workers: WorkerMode::Unknown, ..PoolSettings::clone(pool) };
+        let slots = pool.slots.as_f64();
         let policy = match self {
             Self::TargetTracking { wait_s } => {
                 let target = (wait_s / trace.mean_duration_s().max(1e-3)) * slots;
@@ -78,7 +78,7 @@ enum Policy {
 struct Model<'a> {
     policy: Policy,
     wanted: u32,
-    pool: &'a Pool,
+    pool: &'a PoolSettings,
     setup: &'a Setup,
 }
 
@@ -103,10 +103,10 @@ impl Scaler for Model<'_> {
                 (if grows { need } else { seen.size }, Some(0), 10 * MINUTE)
             }
         };
-        self.wanted = grow_to.clamp(self.pool.min, self.pool.max);
+        self.wanted = grow_to.clamp(self.pool.min.0, self.pool.max.0);
         world.act(vec![Action::Resize { from: seen.size, to: self.wanted.max(seen.size), if_quiet: false }]);
 
-        let surplus = seen.size.saturating_sub(keep.unwrap_or(self.wanted).max(self.pool.min));
+        let surplus = seen.size.saturating_sub(keep.unwrap_or(self.wanted).max(self.pool.min.0));
         let last_minutes = 55 * MINUTE..HOUR.saturating_sub(from_duration(self.setup.shutdown)).max(56 * MINUTE);
         let is_due = |age| self.setup.billing == Billing::PerSecond || last_minutes.contains(&(age % HOUR));
         let due = world.idle_workers().filter(|&(_, idle, age)| idle >= idle_for && is_due(age));

@@ -2,30 +2,23 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Config, ConfigError, Pool};
+use headcount_config::ConfigError;
+use headcount_config::simulated::Config;
+use headcount_core::spec::Pool;
 use toml::{Table, toml};
 
-/// A pool with these settings, checked as a file's would be. Unless they say otherwise it has agents, min 0 and max
-/// 2000, and is checked every 10 s.
+/// A pool with these settings, checked as a file's would be. Unless they say otherwise it is a group of instances with
+/// agents, min 0 and max 2000, and is checked every 10 s.
 pub fn pool(settings: Table) -> Result<Pool, ConfigError> {
     let mut pool = toml! {
-        fleet = { kind = "asg", name = "workers" }
-        queues = [{ kind = "sqs", url = "jobs" }]
+        fleet = { kind = "simulated", name = "workers" }
+        queues = [{ kind = "custom", name = "jobs" }]
         workers = "agent"
         min = 0
         max = 2000
     };
     pool.extend(settings);
-    let config = Config::from_table(toml! {
-        state = "dynamodb://simulated"
-        [pools]
-        simulated = pool
-    })
-    .map_err(|error| {
-        let place = ["pool \"simulated\": ", "pools.simulated."];
-        let unplaced = |problem: &String| place.iter().fold(problem.clone(), |problem, it| problem.replace(it, ""));
-        ConfigError { problems: error.problems.iter().map(unplaced).collect() }
-    })?;
+    let config = Config::from_table(toml! { pools = { simulated = pool } }).map_err(ConfigError::within_pool)?;
     Ok(config.pools.into_values().next().expect("the table has one pool"))
 }
 

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use headcount_core::config::Pool;
+use headcount_core::spec::{Pool, PoolSettings};
 use headcount_core::{Action, Memory, Observation, Plan, Reason, decide};
 
 use crate::clock::{Nanos, from_duration, seconds};
@@ -40,13 +40,14 @@ pub fn replay_watched(
 
 /// Simulated workers have no names, tags or types to be selected by, so each is in every group that is enabled.
 fn with_open_node_groups(pool: &Pool) -> Pool {
-    let mut pool = pool.clone();
-    let profiles = pool.lanes.iter_mut().filter_map(|lane| lane.profile.as_mut());
-    for group in profiles.filter_map(|profile| Arc::make_mut(profile).group.as_mut()) {
-        group.include = None;
-        group.exclude = None;
-    }
-    pool
+    let open = |pool: &mut PoolSettings| {
+        let profiles = pool.lanes.iter_mut().filter_map(|lane| lane.profile.as_mut());
+        for group in profiles.filter_map(|profile| Arc::make_mut(profile).group.as_mut()) {
+            group.include = None;
+            group.exclude = None;
+        }
+    };
+    pool.edited(open).expect("no check asks for a selector")
 }
 
 struct Headcount<'a> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use headcount_core::Billing;
-use headcount_core::config::{Pool, Release, Rule, Span, WaitTarget, WorkerMode};
+use headcount_core::spec::{Pool, PoolSettings, Release, Rule, Span, WaitTarget, WorkerMode};
 use headcount_core::time::Friendly;
+use headcount_core::{Billing, Workers};
 use serde::Serialize;
 
 use crate::peers::Peer;
@@ -18,6 +18,8 @@ pub struct Study<'a> {
     pub setup: &'a Setup,
     /// What waits are judged by, under any rule.
     pub wait: Duration,
+    /// The user chose the pool's release, so the other rules keep it.
+    pub names_release: bool,
     /// Of one worker for an hour.
     pub price: Option<f64>,
 }
@@ -72,8 +74,9 @@ impl Study<'_> {
     }
 
     pub fn describe_pool(&self) -> String {
-        let (Pool { rule, min, max, slots, .. }, boot) = (self.pool, Friendly(self.setup.boot));
-        let slots = if *slots > 1 { format!(" of {slots} slots") } else { String::new() };
+        let PoolSettings { rule, min: Workers(min), max: Workers(max), slots, .. } = &**self.pool;
+        let boot = Friendly(self.setup.boot);
+        let slots = if slots.0 > 1 { format!(" of {slots}") } else { String::new() };
         let agents = if self.pool.has_agents() { "with" } else { "without" };
         let billed = if self.setup.billing == Billing::Hourly { "hour" } else { "second" };
         let rule = rule.kind();
@@ -87,7 +90,7 @@ impl Study<'_> {
 
     /// Headcount's other rules at their defaults, and then the peers.
     pub fn rivals(&self) -> Vec<Alternative> {
-        let wait = format!("{}ms", self.wait.as_millis());
+        let wait = format!("{}ms", self.wait.as_millis().max(1));
         let others = [
             toml::toml! { queue-size = {} },
             toml::toml! { item-age = { max_age = wait } },
@@ -125,8 +128,10 @@ impl Study<'_> {
 
     /// Unless the pool names its release, each rule gets the one that suits the billing.
     fn under(&self, name: String, rule: Rule, wait: Duration) -> Alternative {
-        let suited = if self.pool.workers == WorkerMode::SelfProtecting { None } else { Some(Release::Auto) };
-        let pool = Box::new(Pool { rule, release: self.pool.release.or(suited), ..self.pool.clone() });
+        let keeps_release = self.names_release || self.pool.workers == WorkerMode::SelfProtecting;
+        let release = if keeps_release { self.pool.release } else { Release::Auto };
+        let settings = PoolSettings { rule, release, ..PoolSettings::clone(self.pool) };
+        let pool = Box::new(settings.check().expect("the wait has been checked"));
         Alternative::Pool { name, pool, wait }
     }
 

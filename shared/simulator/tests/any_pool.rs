@@ -3,35 +3,23 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use headcount_config::simulated::Config;
 use headcount_core::Billing;
-use headcount_core::config::{Config, Pool, WorkerMode};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_simulator::study::{Findings, Study};
 use headcount_simulator::{Setup, Trace, replay, report};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const FLEETS: [&str; 11] = [
-    "kind = 'asg', name = 'g'",
-    "kind = 'spot-fleet', id = 's'",
-    "kind = 'ecs', service = 's'",
-    "kind = 'heroku', app = 'a', process = 'w', api_key = 'env:KEY'",
-    "kind = 'kubernetes', deployment = 'd'",
-    "kind = 'docker', image = 'i'",
-    "kind = 'swarm', service = 's'",
-    "kind = 'marathon', url = 'http://127.0.0.1:9', app = 'a'",
-    "kind = 'processes', command = 'w'",
-    "kind = 'command', get = 'g', set = 's'",
-    "kind = 'custom', name = 'c'",
-];
-const QUEUES: [&str; 8] = [
-    "kind = 'sqs', url = 'NAME'",
-    "kind = 'rabbitmq', url = 'http://127.0.0.1:9', name = 'NAME', password = 'env:KEY'",
-    "kind = 'nsq', nsqd = 'http://127.0.0.1:9', topic = 'NAME', channel = 'c'",
-    "kind = 'azure', url = 'http://127.0.0.1:9', name = 'NAME'",
-    "kind = 'redis', url = 'redis://127.0.0.1:9', name = 'NAME', layout = 'list'",
-    "kind = 'redis', url = 'redis://127.0.0.1:9', name = 'NAME', layout = 'celery'",
-    "kind = 'command', command = 'c', name = 'NAME'",
-    "kind = 'custom', name = 'NAME'",
+const ABILITIES: [&str; 8] = [
+    "keeps_excess",
+    "has_unique_ids",
+    "may_bill_hourly",
+    "defaults_to_minute_55",
+    "defaults_to_whole_zones",
+    "lets_jobs_finish",
+    "has_no_set_size",
+    "has_protection",
 ];
 const SPANS: [&str; 6] = ["'1ns'", "'1s'", "'45s'", "'5m'", "'2h'", "'30d'"];
 const COUNTS: [&str; 4] = ["1", "3", "10", "1000000000"];
@@ -96,11 +84,13 @@ impl Dice {
         };
         let queue = |number| {
             let lane = self.pick(&["", "", "", ", profile = 'a'", ", profile = 'b'", ", weight = 1000000"]);
-            format!("{{ {}{lane} }}", self.pick(&QUEUES).replace("NAME", &format!("q{number}")))
+            format!("{{ kind = 'custom', name = 'q{number}'{lane} }}")
         };
         let queues: Vec<String> = (0..3).map(queue).collect();
         let queues = queues[..self.0.usize(1..=3)].join(", ");
-        let (fleet, rule) = (self.pick(&FLEETS), self.rule());
+        let abilities = ABILITIES.map(|ability| format!("{ability} = {}", self.0.bool())).join(", ");
+        let fleet = format!("kind = 'simulated', name = 'f', abilities = {{ {abilities} }}");
+        let rule = self.rule();
         let workers = self.pick(&WorkerMode::CHOICES.map(|(word, _)| word));
         let mut file = format!(
             "interval = '{interval}'\n[budgets.all]\nmax = {}\n[pools.p]\nfleet = {{ {fleet} }}\nqueues = [{queues}]\n\
@@ -168,13 +158,14 @@ proptest! {
         let trace = dice.trace(&pool);
         let setup = Setup {
             billing: if dice.0.bool() { Billing::Hourly } else { Billing::PerSecond },
-            boot: pool.boot_time.0,
+            boot: pool.boot_time,
             counts_late: Duration::from_secs(if dice.0.bool() { 0 } else { 60 }),
             ..Setup::default()
         };
         // Shown only if the test fails.
         println!("{file}");
-        let study = Study { trace: &trace, pool: &pool, setup: &setup, wait: Duration::from_secs(120), price: pool.hourly_price };
+        let (wait, price) = (Duration::from_secs(120), pool.hourly_price.map(|price| price.0));
+        let study = Study { trace: &trace, pool: &pool, setup: &setup, wait, names_release: file.contains("release ="), price };
         let run = replay(&trace, &pool, &setup);
         prop_assert!(run.is_ok(), "{run:?}\n{file}");
         let run = run.unwrap();

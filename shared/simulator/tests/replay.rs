@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use headcount_config::simulated::Config;
 use headcount_core::Billing;
-use headcount_core::config::{Config, Pool};
+use headcount_core::spec::Pool;
 use headcount_simulator::peers::Peer;
 use headcount_simulator::{Instance, Job, ReplayError, Run, Setup, Trace, pool, replay, replay_watched};
 use proptest::prelude::*;
@@ -28,7 +29,8 @@ fn pool_of(lines: &[&str]) -> Pool {
 }
 
 fn configured(rest: &str) -> Pool {
-    let text = format!("state = 'dynamodb://t'\n[pools.p]\nfleet = {{ kind = 'asg', name = 'g' }}\nmin = 0\n{rest}");
+    let text =
+        format!("state = 'dynamodb://t'\n[pools.p]\nfleet = {{ kind = 'simulated', name = 'g' }}\nmin = 0\n{rest}");
     Config::parse(&text).unwrap().pools.remove("p").unwrap()
 }
 
@@ -100,7 +102,7 @@ fn a_job_on_an_interruptible_worker_is_counted_when_cut_off_and_runs_again() {
 fn a_profile_holds_its_queue_until_it_opens_and_keeps_its_caps() {
     let pool = configured(&format!(
         "{ONE_EACH}\nworkers = 'agent'\nslots = 4\n\
-         queues = [{{ kind = 'sqs', url = 'web' }}, {{ kind = 'sqs', url = 'batch', profile = 'night' }}]\n\
+         queues = [{{ kind = 'custom', name = 'web' }}, {{ kind = 'custom', name = 'batch', profile = 'night' }}]\n\
          [profiles.night]\ntime_zone = 'UTC'\n\
          periods = [{{ days = ['mon'], start = '01:00', end = '06:00', max_node_threads = 2, max_cluster_threads = 5 }}]"
     ));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headcount_core::Billing;
-use headcount_core::config::{Pool, WorkerMode};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_simulator::workload::{KINDS, Workload};
 use headcount_simulator::{Setup, Trace, replay, replay_watched, wait_target_pool};
 
@@ -46,9 +46,9 @@ fn it_neither_misses_nor_runs_away_with_a_handicap() {
         ("high guess", pool(120, Some(mean * 10.0)), setup),
         ("low guess", pool(120, Some(mean / 10.0)), setup),
         ("late counts", right(), Setup { counts_late: Duration::from_secs(60), ..setup }),
-        ("no agents", Pool { workers: WorkerMode::SelfProtecting, ..right() }, setup),
-        ("eight slots", Pool { slots: 8, ..right() }, setup),
-        ("a tick a minute", Pool { interval: Duration::from_secs(60), ..right() }, setup),
+        ("no agents", right().edited(|it| it.workers = WorkerMode::SelfProtecting).unwrap(), setup),
+        ("eight slots", right().edited(|it| it.slots = headcount_core::Slots(8)).unwrap(), setup),
+        ("a tick a minute", right().edited(|it| it.interval = Duration::from_secs(60)).unwrap(), setup),
         ("slow boot", right(), Setup { boot: Duration::from_secs(240), ..setup }),
     ] {
         assert_meets(case, &trace, &pool, &setup, 120, 0.35);
@@ -66,7 +66,7 @@ fn late_counts_are_learned_and_launches_move_earlier() {
 #[test]
 fn its_memory_stays_small() {
     for workers in [WorkerMode::Agent, WorkerMode::SelfProtecting] {
-        let (pool, mut largest) = (Pool { workers, ..pool(600, None) }, 0);
+        let (pool, mut largest) = (pool(600, None).edited(|it| it.workers = workers).unwrap(), 0);
         replay_watched(&load("queries"), &pool, &Setup::default(), &mut |decision| {
             largest = largest.max(serde_json::to_string(&decision.plan.memory).unwrap().len());
         })

@@ -3,67 +3,85 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use headcount_core::config::{Config, Pool, QueueConfig, QueueSource};
+use headcount_core::spec::{Pool, QueueSpec};
 use headcount_core::{Failure, FailureKind, FleetReading, Workers};
 use headcount_engine::{Connected, Engine, FleetExtras, Queue, QueueExtras, timed};
+use headcount_runtime::{Backends, Config};
 
 use crate::stack::POOLS_AT_ONCE;
 
+/// A pool of the configuration in force.
+#[derive(Clone, Copy)]
+struct Known<'a> {
+    pool: &'a Pool,
+    backends: &'a Backends,
+}
+
 /// Tries the queues and fleets that `old` does not have. One that it has may be down without blocking an edit.
-pub(crate) async fn check(new: &Engine, old: Option<&Config>, owner: &str) -> Result<(), Failure> {
-    let old_pools = old.iter().flat_map(|old| old.pools.values());
-    let known: BTreeMap<String, &Pool> = old_pools.map(|pool| (pool.fleet.identity(), pool)).collect();
-    let pools: Vec<&Connected> = new.pools().collect();
-    let checks = stream::iter(0..pools.len()).map(|index| {
-        let connected = pools[index];
-        let before = known.get(&connected.pool.fleet.identity()).copied();
-        async move { check_pool(connected, before, owner).await.map_err(|failure| in_pool(connected, failure)) }
-    });
-    checks.buffered(POOLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+pub(crate) async fn check(engine: &Engine, new: &Config, old: Option<&Config>, owner: &str) -> Result<(), Failure> {
+    let mut by_fleet = BTreeMap::new();
+    if let Some(old) = old {
+        for (name, pool) in &old.pools {
+            by_fleet.insert(&pool.fleet.identity, Known { pool, backends: &old.backends[name] });
+        }
+    }
+    let check = async |connected: &Connected| {
+        let known = by_fleet.get(&connected.pool.fleet.identity).copied();
+        check_pool(connected, &new.backends[&connected.pool.name], known, owner).await
+    };
+    each_pool(engine, check).await
 }
 
 /// Reads every queue and fleet, new or not.
 pub(crate) async fn reach_all(engine: &Engine) -> Result<(), Failure> {
-    let pools: Vec<&Connected> = engine.pools().collect();
-    let checks = stream::iter(0..pools.len()).map(|index| {
-        let connected = pools[index];
-        async move { reach_pool(connected).await.map_err(|failure| in_pool(connected, failure)) }
-    });
-    checks.buffered(POOLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    each_pool(engine, reach_pool).await
+}
+
+/// Fails as the first pool does.
+async fn each_pool(engine: &Engine, check: impl AsyncFn(&Connected) -> Result<(), Failure>) -> Result<(), Failure> {
+    let named = async |connected: &Connected| check(connected).await.map_err(|failure| in_pool(connected, failure));
+    let results: Vec<_> = stream::iter(engine.pools()).map(|it| named(it)).buffered(POOLS_AT_ONCE).collect().await;
+    results.into_iter().collect()
 }
 
 async fn reach_pool(connected: &Connected) -> Result<(), Failure> {
-    for (settings, queue) in connected.pool.queues.iter().zip(&connected.queues) {
-        read_queue(settings, &**queue).await?;
+    for (spec, queue) in connected.pool.queues.iter().zip(&connected.queues) {
+        read_queue(spec, &**queue).await?;
     }
     read_fleet(connected).await.map(drop)
 }
 
-async fn check_pool(connected: &Connected, before: Option<&Pool>, owner: &str) -> Result<(), Failure> {
+async fn check_pool(
+    connected: &Connected,
+    backends: &Backends,
+    known: Option<Known<'_>>,
+    owner: &str,
+) -> Result<(), Failure> {
     let pool = &connected.pool;
-    for (settings, queue) in pool.queues.iter().zip(&connected.queues) {
-        if before.is_none_or(|before| before.queues.iter().all(|known| known.source != settings.source)) {
-            read_queue(settings, &**queue).await?;
+    for (index, settings) in backends.queues.iter().enumerate() {
+        let mut known_queues = known.iter().flat_map(|known| &known.backends.queues);
+        if !known_queues.any(|queue| queue.equals(settings.as_any())) {
+            read_queue(&pool.queues[index], &*connected.queues[index]).await?;
         }
     }
-    if before.is_some_and(|before| !before.dry_run || pool.dry_run) {
+    // A fleet that was only watched has yet to be adopted.
+    if known.is_some_and(|known| !known.pool.dry_run || pool.dry_run) {
         return Ok(());
     }
     let fleet = read_fleet(connected).await?;
     if pool.dry_run { Ok(()) } else { may_adopt(pool, &fleet, owner).map_err(Failure::refused) }
 }
 
-async fn read_queue(settings: &QueueConfig, queue: &dyn Queue) -> Result<(), Failure> {
-    timed(queue.read(QueueExtras::default())).await.map(drop).map_err(|failure| {
-        // SQS also calls a queue missing while the permission to read it is spreading.
-        let may_be_denied = failure.kind == FailureKind::Missing && matches!(settings.source, QueueSource::Sqs(_));
-        let kind = if may_be_denied { FailureKind::Denied } else { failure.kind };
-        Failure::new(kind, format!("queue {} cannot be read: {failure}", settings.source.name()))
-    })
+async fn read_queue(spec: &QueueSpec, queue: &dyn Queue) -> Result<(), Failure> {
+    let Err(failure) = timed(queue.read(QueueExtras::default())).await else { return Ok(()) };
+    // The permission to read it may still be spreading.
+    let may_be_denied = failure.kind == FailureKind::Missing && spec.abilities.hides_denial;
+    let kind = if may_be_denied { FailureKind::Denied } else { failure.kind };
+    Err(Failure::new(kind, format!("queue {} cannot be read: {failure}", spec.name)))
 }
 
 async fn read_fleet(connected: &Connected) -> Result<FleetReading, Failure> {
-    let name = connected.pool.fleet.identity();
+    let name = &connected.pool.fleet.identity;
     let reading = timed(connected.fleet.observe(FleetExtras::default())).await;
     reading.map_err(|failure| Failure::new(failure.kind, format!("{name} cannot be read: {failure}")))
 }
@@ -73,7 +91,7 @@ fn in_pool(connected: &Connected, failure: Failure) -> Failure {
 }
 
 fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), String> {
-    let name = pool.fleet.identity();
+    let name = &pool.fleet.identity;
     match fleet.owner.name() {
         // A rollback takes back a fleet that was ours a moment ago.
         Some(tagged) if tagged == owner => return Ok(()),
@@ -87,7 +105,7 @@ fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), Strin
     }
     let size = fleet.desired.max(fleet.workers.iter().filter(|worker| worker.is_live()).count() as u32);
     let periods = pool.schedule.iter().flat_map(|schedule| &schedule.periods);
-    let max = periods.map(|period| period.bounds(pool.min, pool.max).1).fold(pool.max, u32::max);
+    let max = periods.map(|period| period.bounds(pool.min.0, pool.max.0).1).fold(pool.max.0, u32::max);
     if size > max {
         return Err(format!(
             "{name} already has {}, more than Max ({max}); raise it to at least {size}",

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use headcount_core::config::{Config, Pool, QueueSource, Rule, StateLocation};
+use headcount_config::StateLocation;
+use headcount_core::spec::{Pool, Rule};
+use headcount_runtime::Config;
 use serde::Serialize;
 
 const MINUTES: f64 = 30.0 * 24.0 * 60.0;
@@ -131,7 +133,7 @@ fn item_kb(pool: &Pool) -> f64 {
 }
 
 fn sqs(pool: &Pool) -> f64 {
-    pool.queues.iter().filter(|queue| matches!(queue.source, QueueSource::Sqs(_))).count() as f64
+    pool.queues.iter().filter(|queue| queue.abilities.has_billed_readings).count() as f64
 }
 
 fn series(pool: &Pool, deployment: Deployment) -> f64 {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
-use headcount_core::config::{Config, FleetConfig, Pool};
+use headcount_core::spec::Pool;
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::{Connected, timed};
+use headcount_runtime::Config;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -65,17 +66,17 @@ impl InForce {
             |toml: &Option<String>| toml.as_deref().map(Config::parse_stored).transpose().map_err(Failure::refused);
         let (old, new) = (parse(&self.toml)?, parse(&toml)?);
         if let Some(new) = &new {
-            admission::check(&stack.connect(new).await?, old.as_ref(), &stack.id).await?;
+            admission::check(&stack.connect(new).await?, new, old.as_ref(), &stack.id).await?;
         }
-        let kept: BTreeSet<String> = steered(&new).map(|pool| pool.fleet.identity()).collect();
+        let kept: BTreeSet<String> = steered(&new).map(|pool| pool.fleet.identity.clone()).collect();
         let mut notes = Notes { file, ..self.notes.clone().unwrap_or_default() };
         notes.leaving.retain(|leaving| !kept.contains(&leaving.fleet));
         let written: Table = self.toml.as_deref().unwrap_or_default().parse().map_err(Failure::refused)?;
-        for pool in steered(&old).filter(|pool| !kept.contains(&pool.fleet.identity())) {
+        for pool in steered(&old).filter(|pool| !kept.contains(&pool.fleet.identity)) {
             let setting = |key: &str| Some((key.to_owned(), written["pools"][&pool.name].get(key)?.clone()));
             notes.leaving.push(Leaving {
                 pool: pool.name.clone(),
-                fleet: pool.fleet.identity(),
+                fleet: pool.fleet.identity.clone(),
                 since: stack.clock.now().as_second(),
                 settings: ["fleet", "workers"].into_iter().filter_map(setting).collect(),
             });
@@ -135,10 +136,10 @@ async fn leave(stack: &Stack, Leaving { pool, fleet, settings, .. }: Leaving) ->
         }
         Ok::<_, Failure>(())
     };
-    let is_group = config.pools.values().any(|pool| matches!(pool.fleet, FleetConfig::Asg(_)));
+    let has_lasting_settings = config.pools.values().any(|pool| pool.fleet.abilities.has_lasting_settings);
     match left.await {
         // On other fleets only the owner's mark lasts, and their permissions and secrets may have gone with the pool.
-        Err(failure) if !is_group && matches!(failure.kind, FailureKind::Denied | FailureKind::Refused) => {
+        Err(failure) if !has_lasting_settings && matches!(failure.kind, FailureKind::Denied | FailureKind::Refused) => {
             tracing::warn!(error = %failure, "{fleet} can no longer be reached, and is left as it is; remove any owner mark by hand");
             Ok(())
         }

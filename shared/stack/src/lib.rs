@@ -15,4 +15,5 @@ mod source;
 mod stack;
 
 pub use headcount_engine::SystemClock;
+pub use source::default_interval;
 pub use stack::{Invocation, Stack, serve};

@@ -5,7 +5,7 @@
 
 use headcount_aws::Metric;
 use headcount_core::alarm_feed::Feed;
-use headcount_core::config::Pool;
+use headcount_core::spec::Pool;
 use headcount_core::time::{MINUTE, after};
 use headcount_core::{Failure, Summary};
 use headcount_engine::{Decision, PoolReport, timed};
@@ -60,7 +60,7 @@ impl Batch {
     pub fn add_ticks(&mut self, pool: &Pool, ticks: &[&PoolReport], has_dashboard: bool) {
         let decisions: Vec<&Decision> = ticks.iter().filter_map(|tick| tick.decision.as_ref()).collect();
         let beat = ticks.iter().any(|tick| tick.is_heartbeat());
-        let (price, pool) = (pool.hourly_price, Some(pool));
+        let (price, pool) = (pool.hourly_price.map(|price| price.0), Some(pool));
         self.add(pool, "Heartbeat", (beat || ticks.iter().any(|tick| tick.failed())).then_some(f64::from(beat)));
         let Some(last) = decisions.last().map(|decision| &decision.summary) else { return };
         self.add(pool, "Workers", last.workers.map(f64::from));

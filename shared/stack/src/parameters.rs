@@ -1,8 +1,11 @@
-//! Turns the stack's parameters into a configuration, and its problems into sentences that name a parameter.
+//! Turns the stack's parameters into a configuration, and its problems into ones that name a parameter.
 
 use std::collections::BTreeMap;
 
-use headcount_core::config::{Config, ConfigError, WorkerMode, sqs_shown};
+use headcount_aws::sqs::sqs_shown;
+use headcount_config::{ConfigError, DEFAULT_MAX, DEFAULT_MIN, DEFAULT_SLOTS};
+use headcount_core::spec::{Problem, Rule, WorkerMode};
+use headcount_runtime::Config;
 use toml::{Table, Value};
 
 use crate::source::{ConfigFile, Source, StackWide};
@@ -16,48 +19,57 @@ enum Form {
     Bands,
 }
 
-/// A parameter, the setting that it fills, and how it is written.
-type Setting = (&'static str, &'static str, Form);
+/// A parameter that fills one setting of the pool, or of its rule.
+struct Parameter {
+    name: &'static str,
+    setting: &'static str,
+    form: Form,
+    /// The kind of rule that has the setting. `None` if the pool has it.
+    rule: Option<&'static str>,
+}
 
-const POOL_SETTINGS: [Setting; 13] = [
-    ("Min", "min", Form::Toml),
-    ("Max", "max", Form::Toml),
-    ("Slots", "slots", Form::Toml),
-    ("Workers", "workers", Form::Text),
-    ("Release", "release", Form::Text),
-    ("IdleTime", "idle_time", Form::Text),
-    ("BootTime", "boot_time", Form::Text),
-    ("BootDeadline", "boot_deadline", Form::Text),
-    ("RoundToZones", "round_to_zones", Form::Toml),
-    ("UnreadableFloor", "unreadable_floor", Form::Toml),
-    ("Schedule", "schedule", Form::Toml),
-    ("HourlyPrice", "hourly_price", Form::Toml),
-    ("AuditQueue", "audit_queue", Form::Text),
-];
+const fn of_pool(name: &'static str, setting: &'static str, form: Form) -> Parameter {
+    Parameter { name, setting, form, rule: None }
+}
 
-const RULE_SETTINGS: [(&str, Setting); 16] = [
-    ("queue-size", ("ItemsPerInstance", "items_per_instance", Form::Toml)),
-    ("queue-size", ("MaxWait", "max_wait", Form::Text)),
-    ("queue-size", ("CountRunning", "count_running", Form::Toml)),
-    ("item-age", ("MaxAge", "max_age", Form::Text)),
-    ("item-age", ("Algorithm", "algorithm", Form::Text)),
-    ("item-age", ("ResizeBy", "resize_by", Form::Toml)),
-    ("item-age", ("CalmTime", "calm_time", Form::Text)),
-    ("item-age", ("Sample", "sample", Form::Toml)),
-    ("item-age", ("Regexp", "regexp", Form::Text)),
-    ("steps", ("Steps", "steps", Form::Bands)),
-    ("steps", ("Cooldown", "cooldown", Form::Text)),
-    ("ratios", ("Ratios", "ratios", Form::Bands)),
-    ("add-remove", ("Length", "length", Form::Toml)),
-    ("wait-target", ("TargetWait", "wait", Form::Text)),
-    ("wait-target", ("JobTime", "job_time", Form::Text)),
-    ("wait-target", ("SpareCap", "spare_cap", Form::Toml)),
+const fn of_rule(rule: &'static str, name: &'static str, setting: &'static str, form: Form) -> Parameter {
+    Parameter { name, setting, form, rule: Some(rule) }
+}
+
+const PARAMETERS: &[Parameter] = &[
+    of_pool("Min", "min", Form::Toml),
+    of_pool("Max", "max", Form::Toml),
+    of_pool("Slots", "slots", Form::Toml),
+    of_pool("Workers", "workers", Form::Text),
+    of_pool("Release", "release", Form::Text),
+    of_pool("IdleTime", "idle_time", Form::Text),
+    of_pool("BootTime", "boot_time", Form::Text),
+    of_pool("BootDeadline", "boot_deadline", Form::Text),
+    of_pool("RoundToZones", "round_to_zones", Form::Toml),
+    of_pool("UnreadableFloor", "unreadable_floor", Form::Toml),
+    of_pool("Schedule", "schedule", Form::Toml),
+    of_pool("HourlyPrice", "hourly_price", Form::Toml),
+    of_pool("AuditQueue", "audit_queue", Form::Text),
+    of_rule("queue-size", "ItemsPerInstance", "items_per_instance", Form::Toml),
+    of_rule("queue-size", "MaxWait", "max_wait", Form::Text),
+    of_rule("queue-size", "CountRunning", "count_running", Form::Toml),
+    of_rule("item-age", "MaxAge", "max_age", Form::Text),
+    of_rule("item-age", "Algorithm", "algorithm", Form::Text),
+    of_rule("item-age", "ResizeBy", "resize_by", Form::Toml),
+    of_rule("item-age", "CalmTime", "calm_time", Form::Text),
+    of_rule("item-age", "Sample", "sample", Form::Toml),
+    of_rule("item-age", "Regexp", "regexp", Form::Text),
+    of_rule("steps", "Steps", "steps", Form::Bands),
+    of_rule("steps", "Cooldown", "cooldown", Form::Text),
+    of_rule("ratios", "Ratios", "ratios", Form::Bands),
+    of_rule("add-remove", "Length", "length", Form::Toml),
+    of_rule("wait-target", "TargetWait", "wait", Form::Text),
+    of_rule("wait-target", "JobTime", "job_time", Form::Text),
+    of_rule("wait-target", "SpareCap", "spare_cap", Form::Toml),
 ];
 
 const ONE_POOL_ONLY: [&str; 4] = ["Queue", "Group", "Rule", "PoolName"];
 const FILE_ONLY: [&str; 4] = ["ResourcePrefix", "AllowSecrets", "AllowEcs", "AllowSpotFleet"];
-/// The template's defaults, other than "" and "false". They are the configuration's own.
-const DEFAULTS: [(&str, &str); 4] = [("Min", "1"), ("Max", "20"), ("Slots", "1"), ("Rule", "queue-size")];
 const LISTS: [&str; 3] = ["Queue", "Steps", "Ratios"];
 const SQS_ADDRESSES: [&str; 2] = ["Queue", "AuditQueue"];
 
@@ -69,7 +81,8 @@ impl Parameters {
     /// The value, if the user changed it.
     pub(crate) fn given(&self, name: &str) -> Option<&str> {
         let value = self.0.get(name)?.trim();
-        (!matches!(value, "" | "false") && !DEFAULTS.contains(&(name, value))).then_some(value)
+        let is_default = matches!(value, "" | "false") || template_default(name).as_deref() == Some(value);
+        (!is_default).then_some(value)
     }
 
     /// The configuration of a stack that has no `ConfigFile`.
@@ -80,51 +93,62 @@ impl Parameters {
     /// Also returns the configuration, unless it is in a file.
     pub(crate) fn source(&self, stack_name: &str, table: &str) -> Result<(Source, Option<Config>), ConfigError> {
         let Some(location) = self.given("ConfigFile") else {
-            return self.one_pool(stack_name, table).map(|(toml, config)| (Source::Text(toml), Some(config)));
+            let (toml, config) = self.one_pool(stack_name, table)?;
+            return Ok((Source::Text(toml), Some(config)));
         };
-        let of_one_pool = ONE_POOL_ONLY.into_iter().chain(settings().map(|(name, ..)| name));
+        let of_one_pool = ONE_POOL_ONLY.into_iter().chain(PARAMETERS.iter().map(|parameter| parameter.name));
         // This was once the default, and CloudFormation keeps a stack's values from one update to the next.
         let of_one_pool = of_one_pool.filter(|&name| (name, self.given(name)) != ("Workers", Some("unknown")));
-        self.refuse(of_one_pool, "has no effect beside ConfigFile; set it in the file and clear the parameter")?;
+        self.refuse(of_one_pool, "has no effect beside ConfigFile", "set it in the file and clear the parameter")?;
         self.stack_wide().apply(Table::new(), table).map_err(name_parameters)?;
-        Ok((Source::File(ConfigFile { location: location.to_owned(), stack_wide: self.stack_wide() }), None))
+        let file = ConfigFile { location: location.to_owned(), stack_wide: self.stack_wide() };
+        Ok((Source::File(file), None))
     }
 
     fn one_pool(&self, stack_name: &str, table: &str) -> Result<(String, Config), ConfigError> {
-        self.refuse(FILE_ONLY.into_iter(), "has no effect without ConfigFile; clear it")?;
-        let required = |name, what| self.given(name).ok_or(format!("{name} is empty; give {what}, or set ConfigFile"));
-        let (queues, group) = (
-            required("Queue", "the SQS queue's URL, ARN or name")?,
-            required("Group", "the Auto Scaling group's name")?,
-        );
+        self.refuse(FILE_ONLY, "has no effect without ConfigFile", "clear it")?;
+        let queues = self.required("Queue", "the SQS queue's URL, ARN or name")?;
+        let group = self.required("Group", "the Auto Scaling group's name")?;
         self.given("Workers").ok_or_else(workers_missing)?;
         let cut_short = LISTS.into_iter().filter(|name| self.given(name).is_some_and(|list| list.ends_with(',')));
-        self.refuse(cut_short, "ends in a comma, as it does when SAM has cut it at a space; write it with no spaces")?;
-        let queues = queues.split(',').map(str::trim).filter(|queue| !queue.is_empty());
+        self.refuse(
+            cut_short,
+            "ends in a comma, as it does when SAM has cut it at a space",
+            "write it with no spaces",
+        )?;
 
-        let mut pool = self.fill(POOL_SETTINGS.into_iter())?;
+        let urls = queues.split(',').map(str::trim).filter(|url| !url.is_empty());
+        let queues: Vec<Table> = urls.map(|url| toml::toml! { kind = "sqs" url = url }).collect();
+        let mut pool = self.settings_of(None)?;
         pool.insert("fleet".into(), toml::toml! { kind = "asg" name = group }.into());
-        pool.insert(
-            "queues".into(),
-            queues.map(|url| toml::toml! { kind = "sqs" url = url }).collect::<Vec<_>>().into(),
-        );
+        pool.insert("queues".into(), queues.into());
         pool.insert("rule".into(), self.rule()?.into());
-        let pools = Table::from_iter([(self.given("PoolName").unwrap_or(stack_name).to_owned(), pool.into())]);
-        self.stack_wide().apply(Table::from_iter([("pools".to_owned(), pools.into())]), table).map_err(name_parameters)
+        let name = self.given("PoolName").unwrap_or(stack_name);
+        let pools = Table::from_iter([(name.to_owned(), pool.into())]);
+        self.stack_wide().apply(toml::toml! { pools = pools }, table).map_err(name_parameters)
+    }
+
+    fn required(&self, name: &str, what: &str) -> Result<&str, Problem> {
+        let missing = || Problem::new(&[], format!("{name} is empty"), format!("give {what}, or set ConfigFile"));
+        self.given(name).ok_or_else(missing)
     }
 
     fn rule(&self) -> Result<Table, ConfigError> {
-        let unnamed = if self.given("TargetWait").is_some() { "wait-target" } else { "queue-size" };
+        let unnamed = if self.given("TargetWait").is_some() { "wait-target" } else { Rule::default().kind() };
         let kind = self.given("Rule").unwrap_or(unnamed);
-        for (rule, (name, ..)) in RULE_SETTINGS.into_iter().filter(|(rule, _)| *rule != kind) {
-            self.refuse([name].into_iter(), &format!("is for the {rule} rule, not {kind}; clear it or change Rule"))?;
+        for parameter in PARAMETERS {
+            if let Some(rule) = parameter.rule.filter(|&rule| rule != kind) {
+                let why = format!("is for the {rule} rule, not {kind}");
+                self.refuse([parameter.name], &why, "clear it or change Rule")?;
+            }
         }
         for (rule, name, example) in [("item-age", "MaxAge", "30s"), ("add-remove", "Length", "100")] {
             if rule == kind && self.given(name).is_none() {
-                return Err(format!("{name} is empty, and the {rule} rule needs it; set it, as in {example}").into());
+                let problem = format!("{name} is empty, and the {rule} rule needs it");
+                return Err(Problem::new(&[], problem, format!("set it, as in {example}")).into());
             }
         }
-        let mut rule = self.fill(RULE_SETTINGS.into_iter().map(|(_, setting)| setting))?;
+        let mut rule = self.settings_of(Some(kind))?;
         rule.insert("kind".into(), kind.into());
         Ok(rule)
     }
@@ -133,68 +157,90 @@ impl Parameters {
         StackWide { interval: self.given("Interval").map(str::to_owned), dry_run: self.given("DryRun").is_some() }
     }
 
-    fn fill(&self, settings: impl Iterator<Item = Setting>) -> Result<Table, String> {
-        let given = settings.filter_map(|(name, key, form)| Some((name, key, form, self.given(name)?)));
-        given
-            .map(|(name, key, form, text)| match form.read(text) {
-                Ok(value) => Ok((key.to_owned(), value)),
-                Err(problem) => Err(format!("{name} ({text}) cannot be read: {problem}")),
-            })
-            .collect()
+    /// The settings that were given for this kind of rule, or with `None` for the pool itself.
+    fn settings_of(&self, rule: Option<&str>) -> Result<Table, Problem> {
+        let mut settings = Table::new();
+        for parameter in PARAMETERS.iter().filter(|parameter| parameter.rule == rule) {
+            if let Some(text) = self.given(parameter.name) {
+                settings.insert(parameter.setting.to_owned(), parameter.read(text)?);
+            }
+        }
+        Ok(settings)
     }
 
-    fn refuse<'a>(&self, names: impl Iterator<Item = &'a str>, why: &str) -> Result<(), ConfigError> {
-        let problem = |name| {
-            let value = self.given(name)?;
-            let shown = if SQS_ADDRESSES.contains(&name) { sqs_shown(value) } else { value };
-            Some(format!("{name} ({shown}) {why}"))
-        };
-        let problems: Vec<_> = names.filter_map(problem).collect();
-        if problems.is_empty() { Ok(()) } else { Err(ConfigError { problems }) }
+    /// Fails with a problem for each of the parameters that was given.
+    fn refuse<'a>(&self, names: impl IntoIterator<Item = &'a str>, why: &str, fix: &str) -> Result<(), ConfigError> {
+        let mut problems = Vec::new();
+        for name in names {
+            let Some(value) = self.given(name) else { continue };
+            let value = if SQS_ADDRESSES.contains(&name) { sqs_shown(value) } else { value };
+            problems.push(Problem::new(&[], format!("{name} ({value}) {why}"), fix));
+        }
+        if problems.is_empty() { Ok(()) } else { Err(problems.into()) }
     }
 }
 
-impl Form {
-    fn read(self, text: &str) -> Result<Value, String> {
-        let toml = |text: &str| text.parse::<Value>().map_err(|error| error.message().to_owned());
-        match self {
-            Self::Text => Ok(text.into()),
-            // People write 05 and .5, which TOML refuses.
-            Self::Toml => text.parse().map(Value::Integer).or(text.parse().map(Value::Float)).or_else(|_| toml(text)),
-            Self::Bands => toml(&format!("{{{}}}", text.trim_matches(['{', '}', ',', ' ']).replace(':', "=")))
-                .map_err(|problem| format!("{problem}; write it as in 1=1,10=2")),
+impl Parameter {
+    fn read(&self, text: &str) -> Result<Value, Problem> {
+        let unreadable = |error: toml::de::Error, fix| {
+            Problem::new(&[], format!("{} ({text}) cannot be read: {}", self.name, error.message()), fix)
+        };
+        match self.form {
+            Form::Text => Ok(text.into()),
+            Form::Toml => {
+                // People write 05 and .5, which TOML refuses.
+                let number = text.parse().map(Value::Integer).or(text.parse().map(Value::Float));
+                number.or_else(|_| text.parse()).map_err(|error| unreadable(error, "write it as TOML does"))
+            }
+            Form::Bands => {
+                let rows = text.trim_matches(['{', '}', ',', ' ']).replace(':', "=");
+                format!("{{{rows}}}").parse().map_err(|error| unreadable(error, "write it as in 1=1,10=2"))
+            }
         }
     }
 }
 
-fn workers_missing() -> String {
+/// The template's defaults, other than "" and "false". They are the configuration's own.
+fn template_default(name: &str) -> Option<String> {
+    match name {
+        "Min" => Some(DEFAULT_MIN.to_string()),
+        "Max" => Some(DEFAULT_MAX.to_string()),
+        "Slots" => Some(DEFAULT_SLOTS.to_string()),
+        "Rule" => Some(Rule::default().kind().to_owned()),
+        _ => None,
+    }
+}
+
+fn workers_missing() -> Problem {
     let choices = WorkerMode::CHOICES.map(|(word, meaning)| format!("Workers={word} if {meaning}"));
-    format!("Workers is not set, and a guess could end a running job; give {}", choices.join("; or "))
+    let fix = format!("give {}", choices.join("; or "));
+    Problem::new(&[], "Workers is not set, and a guess could end a running job", fix)
 }
 
-fn settings() -> impl Iterator<Item = Setting> {
-    POOL_SETTINGS.into_iter().chain(RULE_SETTINGS.map(|(_, setting)| setting))
+/// Puts the parameters that each problem is about in place of its path.
+fn name_parameters(mut error: ConfigError) -> ConfigError {
+    for problem in &mut error.problems {
+        let names = parameters_in(problem);
+        if !names.is_empty() {
+            problem.problem = format!("{}: {}", names.join(", "), problem.problem);
+            problem.path.clear();
+        }
+    }
+    error
 }
 
-/// Puts the parameters that each problem speaks of in place of the pool's name.
-fn name_parameters(error: ConfigError) -> ConfigError {
-    let others = [("Queue", "url"), ("Queue", "queue"), ("Interval", "interval"), ("Steps", "the step from")];
-    let keys: Vec<_> = settings().map(|(name, key, _)| (name, key)).chain(others).collect();
-    let reword = |problem: String| {
-        let (place, rest) = problem.split_once(": ").filter(|_| problem.starts_with("pool")).unwrap_or(("", &problem));
-        // After "pools.NAME." comes the path of the setting. A sentence has the setting first, or before its value.
-        let path: Vec<&str> = place.split('.').skip(2).collect();
-        let about = |key: &str| match path.last() {
-            Some(last) if path[0] == "rule" => *last == key,
-            Some(_) => path[0] == key,
-            None => {
-                let mentions = [format!(" {key} ("), format!(" {key} \"")];
-                rest.starts_with(&format!("{key} ")) || mentions.iter().any(|mention| rest.contains(mention))
-            }
-        };
-        let mut names: Vec<&str> = keys.iter().filter(|(_, key)| about(key)).map(|(name, _)| *name).collect();
-        names.dedup();
-        if names.is_empty() { problem.clone() } else { format!("{}: {rest}", names.join(", ")) }
+fn parameters_in(problem: &Problem) -> Vec<&'static str> {
+    let keys = problem.keys();
+    let settings = match keys[..] {
+        ["pools", _] | ["pools", _, "rule"] | [] => problem.settings.clone(),
+        ["pools", _, "rule", setting, ..] | ["pools", _, setting, ..] | [setting, ..] => vec![setting],
     };
-    ConfigError { problems: error.problems.into_iter().map(reword).collect() }
+    let name_of = |setting| match setting {
+        "queues" => Some("Queue"),
+        "fleet" => Some("Group"),
+        "name" => Some("PoolName"),
+        "interval" => Some("Interval"),
+        _ => PARAMETERS.iter().find(|parameter| parameter.setting == setting).map(|parameter| parameter.name),
+    };
+    settings.into_iter().filter_map(name_of).collect()
 }

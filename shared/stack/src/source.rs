@@ -1,9 +1,14 @@
 //! Where the stack's configuration comes from, and what the stack asks of it beyond being valid.
 
+use std::time::Duration;
+
+use headcount_config::{ConfigError, is_about_lacking_kind};
 use headcount_core::Failure;
-use headcount_core::config::{Config, ConfigError, Pool, Rule};
+use headcount_core::redact::quoted;
+use headcount_core::spec::{Pool, Problems, Rule, Span, Step};
 use headcount_core::time::MINUTE;
 use headcount_engine::timed;
+use headcount_runtime::Config;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
@@ -11,21 +16,6 @@ use crate::Stack;
 
 /// The configuration in force must fit in one DynamoDB item of 400 KB, beside the pools that are leaving.
 const MAX_FILE_BYTES: usize = 200 << 10;
-
-/// Each kind of back end that is left out by default, its cargo feature, and whether this build has it.
-const OPTIONAL_KINDS: [(&str, &str, bool); 11] = [
-    ("azure", "azure", cfg!(feature = "azure")),
-    ("docker", "docker", cfg!(feature = "docker")),
-    ("ecs", "ecs", cfg!(feature = "ecs")),
-    ("heroku", "heroku", cfg!(feature = "heroku")),
-    ("kubernetes", "kubernetes", cfg!(feature = "kubernetes")),
-    ("marathon", "marathon", cfg!(feature = "marathon")),
-    ("nsq", "nsq", cfg!(feature = "nsq")),
-    ("rabbitmq", "rabbitmq", cfg!(feature = "rabbitmq")),
-    ("redis", "redis", cfg!(feature = "redis")),
-    ("spot-fleet", "spot-fleet", cfg!(feature = "spot-fleet")),
-    ("swarm", "docker", cfg!(feature = "docker")),
-];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -63,7 +53,7 @@ impl ConfigFile {
     pub fn complete(&self, text: &str, stack: &Stack) -> Result<String, Failure> {
         let complete = || {
             // Parsed as typed first, so that a problem has its line.
-            if Config::parse(text).map_err(Failure::refused)?.pools.is_empty() {
+            if Config::parse(text).map_err(with_stack_fixes).map_err(Failure::refused)?.pools.is_empty() {
                 return Err(Failure::refused("it has no pools; add one, or delete the stack"));
             }
             let settings = text.parse().map_err(|error: toml::de::Error| Failure::refused(error.message()))?;
@@ -81,7 +71,9 @@ impl StackWide {
     /// Completes and checks the settings. Returns them as TOML too.
     pub fn apply(&self, mut settings: Table, table: &str) -> Result<(String, Config), ConfigError> {
         settings.insert("state".into(), format!("dynamodb://{table}").into());
-        settings.extend(self.interval.clone().map(|interval| ("interval".to_owned(), interval.into())));
+        if let Some(interval) = &self.interval {
+            settings.insert("interval".into(), interval.as_str().into());
+        }
         if let (true, Some(Value::Table(pools))) = (self.dry_run, settings.get_mut("pools")) {
             for pool in pools.iter_mut().filter_map(|(_, pool)| pool.as_table_mut()) {
                 pool.insert("dry_run".into(), true.into());
@@ -89,41 +81,52 @@ impl StackWide {
         }
         let mut config = Config::from_table(settings.clone())?;
         if !settings.contains_key("interval") {
-            let has_target = config.pools.values().any(|pool| matches!(pool.rule, Rule::WaitTarget(_)));
-            settings.insert("interval".into(), if has_target { "10s" } else { "1m" }.into());
+            settings.insert("interval".into(), default_interval(&config).to_string().into());
             config = Config::from_table(settings.clone())?;
         }
 
-        let mut problems = Vec::new();
+        let mut problems = Problems::default();
         if config.interval() > MINUTE {
-            problems
-                .push(format!("interval ({}) is longer than the stack's schedule; use 1m or less", config.interval));
+            let problem = format!("interval ({}) is longer than the stack's schedule", config.interval);
+            problems.add(&["interval"], problem, "use 1m or less");
         }
         for (name, pool) in &config.pools {
-            let found = unfit_for_lambda(pool, &settings["pools"][name]);
-            problems.extend(found.into_iter().map(|problem| format!("pool {name:?}: {problem}")));
+            let written = &settings["pools"][name];
+            problems.within(Step::entry("pools", name), |problems| check_for_lambda(pool, written, problems));
         }
-        if problems.is_empty() { Ok((settings.to_string(), config)) } else { Err(ConfigError { problems }) }
+        if problems.0.is_empty() { Ok((settings.to_string(), config)) } else { Err(problems.0.into()) }
     }
 }
 
-fn unfit_for_lambda(pool: &Pool, written: &Value) -> Vec<String> {
-    let queues = pool.queues.iter().map(|queue| ("queue", queue.source.kind(), queue.source.is_local()));
-    let mut problems = Vec::new();
-    for (role, kind, is_local) in queues.chain([("fleet", pool.fleet.kind(), pool.fleet.is_local())]) {
-        if is_local {
-            problems.push(format!("its {kind} {role} needs the scaler's own machine; run it with `headcount run`"));
-        } else if let Some((_, feature, _)) = OPTIONAL_KINDS.iter().find(|(name, _, built)| *name == kind && !built) {
-            problems.push(format!(
-                "the functions were built without the {kind} {role}; add \"{feature}\" to the default features in \
-                 shared/stack/Cargo.toml and run `sam build` again"
-            ));
-        }
+/// The interval of a stack that names none. Only wait-target is worth a function that runs all the time.
+pub fn default_interval(config: &Config) -> Span {
+    let has_target = config.pools.values().any(|pool| matches!(pool.rule, Rule::WaitTarget(_)));
+    Span(if has_target { Duration::from_secs(10) } else { MINUTE })
+}
+
+/// The functions get their features from this crate's manifest.
+fn with_stack_fixes(mut error: ConfigError) -> ConfigError {
+    for problem in error.problems.iter_mut().filter(|problem| is_about_lacking_kind(problem)) {
+        problem.fix =
+            "add \"all-kinds\" to the default features in shared/stack/Cargo.toml and run `sam build` again, \
+                       or if it needs the scaler's own machine, run it with `headcount run`"
+                .to_owned();
     }
-    problems.extend(local_secret(written).map(|secret| {
-        format!("the functions cannot reach the secret {secret:?}; keep it in \"ssm:NAME\" or \"secretsmanager:ID\"")
-    }));
-    problems
+    error
+}
+
+fn check_for_lambda(pool: &Pool, written: &Value, problems: &mut Problems) {
+    let as_daemon = "run it with `headcount run`";
+    for queue in pool.queues.iter().filter(|queue| queue.abilities.is_local) {
+        problems.add(&["queues"], format!("its {} queue needs the scaler's own machine", queue.kind), as_daemon);
+    }
+    if pool.fleet.abilities.is_local {
+        problems.add(&["fleet"], format!("its {} fleet needs the scaler's own machine", pool.fleet.kind), as_daemon);
+    }
+    if let Some(secret) = local_secret(written) {
+        let problem = format!("the functions cannot reach the secret {}", quoted(secret));
+        problems.add(&["fleet", "queues"], problem, "keep it in \"ssm:NAME\" or \"secretsmanager:ID\"");
+    }
 }
 
 fn local_secret(value: &Value) -> Option<&str> {
@@ -136,5 +139,36 @@ fn local_secret(value: &Value) -> Option<&str> {
             table.iter().filter(|(key, _)| !plain.contains(&key.as_str())).find_map(|(_, value)| local_secret(value))
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use headcount_config::{Custom, Kind, Kinds};
+
+    use super::*;
+
+    #[derive(Debug, Clone)]
+    struct Lean;
+
+    impl Kinds for Lean {
+        type Queue = Custom;
+        type Fleet = Custom;
+
+        fn queues() -> Vec<Kind<Custom>> {
+            Vec::new()
+        }
+
+        fn fleets() -> Vec<Kind<Custom>> {
+            vec![Kind::lacking("swarm", "docker")]
+        }
+    }
+
+    #[test]
+    fn a_kind_that_the_functions_lack_is_named_with_its_feature_and_the_manifest() {
+        let file = "[pools.a]\nfleet = { kind = 'swarm', service = 'a' }\nqueues = []";
+        let error = with_stack_fixes(headcount_config::Config::<Lean>::parse(file).unwrap_err()).to_string();
+        assert!(error.starts_with("pool \"a\": fleet: kind \"swarm\" needs the \"docker\" feature"), "{error}");
+        assert!(error.contains("add \"all-kinds\" to the default features in shared/stack/Cargo.toml"), "{error}");
     }
 }

@@ -5,9 +5,8 @@ use std::time::SystemTime;
 
 use headcount_aws::Aws;
 use headcount_core::Failure;
-use headcount_core::config::Config;
 use headcount_engine::{Clock, Engine, StoredConfig};
-use headcount_runtime::Connector;
+use headcount_runtime::{Config, Connector};
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::Value;
 use tokio::sync::Mutex;

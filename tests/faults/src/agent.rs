@@ -32,16 +32,16 @@ pub fn start(machine: Machine, cloud: &mut Cloud, clock: Arc<dyn Clock>) -> Abor
         retire_after: retires.then(|| cloud.between(10.0, 90.0)),
     };
     let agent = Agent { clock, host: Arc::new(machine.clone()), pool: Some(membership), seed: cloud.rng.u64(..) };
-    let names = pool.queues.iter().map(|queue| queue.source.name().to_owned());
+    let names = pool.queues.iter().map(|queue| queue.name.to_owned());
     if mode == Mode::Guard {
         let intake = stock::Intake::default();
-        let guard = Unhurried(Guard::new(Box::new(intake.clone()), names.collect(), pool.slots));
+        let guard = Unhurried(Guard::new(Box::new(intake.clone()), names.collect(), pool.slots.0 as u32));
         return world.spawn(join(agent.run(guard, pending()), stock::work(machine, intake)));
     }
     let jobs = Jobs::new(Settings {
         queues: names.map(|name| Arc::new(RemoteQueue { world: world.clone(), name }) as Arc<dyn JobQueue>).collect(),
         runner: Arc::new(machine),
-        slots: pool.slots,
+        slots: pool.slots.0 as u32,
         job_timeout: None,
         seed: cloud.rng.u64(..),
     });

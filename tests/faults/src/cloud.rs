@@ -60,7 +60,7 @@ impl World {
             rng,
             stormy: true,
             troubled_until: Instant::now(),
-            queues: queues.map(|queue| (queue.source.name().to_owned(), JobList::default())).collect(),
+            queues: queues.map(|queue| (queue.name.to_owned(), JobList::default())).collect(),
             fleets: pools.keys().map(|name| (name.clone(), Fleet::new(scenario.platform))).collect(),
             violations: Vec::new(),
             events: BTreeMap::new(),

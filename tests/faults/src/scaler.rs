@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use headcount_config::simulated::Config;
 use headcount_core::Owner;
-use headcount_core::config::{Config, Pool};
+use headcount_core::spec::Pool;
 use headcount_engine::{Connected, Engine, Queue};
 use headcount_store::{MemoryStore, Store};
 use tokio::time::{sleep, timeout};
@@ -72,9 +73,9 @@ fn engine(world: &World, config: &Config, store: Arc<dyn Store>, is_rival: bool)
     let queue = |name: &str| Arc::new(RemoteQueue { world: world.clone(), name: name.to_owned() }) as Arc<dyn Queue>;
     let connect = |pool: &Pool| Connected {
         pool: pool.clone(),
-        queues: pool.queues.iter().map(|it| queue(it.source.name())).collect(),
+        queues: pool.queues.iter().map(|it| queue(&it.name)).collect(),
         fleet: Arc::new(RemoteFleet { world: world.clone(), pool: pool.name.clone(), is_rival }),
         audit: None,
     };
-    Engine::new(config, config.pools.values().map(connect).collect(), store)
+    Engine::new(config.pools.values().map(connect).collect(), &config.budgets, store, &config.state.identity())
 }

@@ -1,7 +1,7 @@
 //! What a seed picks: the workers, the platform that they run on, and the configuration.
 
 use fastrand::Rng;
-use headcount_core::config::Config;
+use headcount_config::simulated::Config;
 
 /// A Monday. The periods below change during the storm that follows.
 pub const START: &str = "2027-01-04T12:00:00Z";
@@ -155,10 +155,8 @@ fn pool(name: &str, queues: &str, mode: Mode, platform: Platform, rng: &mut Rng)
     let by_the_hour = platform == Platform::Group && mode != Mode::SelfProtecting && rng.u8(..8) == 0;
     let release = if by_the_hour { "minute-55" } else { "when-idle" };
     let fleet = match platform {
-        Platform::Group => format!("kind = 'asg', name = '{name}'"),
-        Platform::Deployment => format!("kind = 'kubernetes', deployment = '{name}'"),
-        Platform::Numbered => format!("kind = 'kubernetes', statefulset = '{name}'"),
-        Platform::Service => format!("kind = 'swarm', service = '{name}'"),
+        Platform::Group => format!("kind = 'simulated', name = '{name}'"),
+        _ => format!("kind = 'simulated', name = '{name}', abilities = {{}}"),
     };
     let workers = mode.setting();
     format!(

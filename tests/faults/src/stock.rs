@@ -47,8 +47,8 @@ impl Valve for Intake {
 
 pub async fn work(machine: Machine, intake: Intake) {
     let pool = &machine.world.scenario.config.pools[&machine.pool];
-    let queue = pool.queues[0].source.name();
-    let slots = join_all((0..pool.slots).map(|_| fill_slot(&machine, &intake, queue)));
+    let queue = &pool.queues[0].name;
+    let slots = join_all((0..pool.slots.0).map(|_| fill_slot(&machine, &intake, queue)));
     join(slots, keep_house(&machine, &intake, queue)).await;
 }
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use headcount_core::config::Config;
-use headcount_runtime::Connector;
+use headcount_runtime::{Config, Connector};
 use headcount_testbed::{SafeEnv, Scratch};
 use headcount_tests::aws::steady_estate;
 use headcount_tests::memory::megabytes;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::MessageAttributeValue;
-use headcount_core::config::sqs_queue_name;
+use headcount_aws::sqs::sqs_queue_name;
 use headcount_testbed::{Moto, Process, Signal, wait_until};
 use headcount_tests::aws::{Fault, REGION, unique};
 

@@ -177,7 +177,7 @@ async fn the_listed_iam_actions_cover_every_call() {
         leave(&engine).await.unwrap();
 
         let pool = &engine.pools().next().unwrap().pool;
-        let queue = headcount_core::config::SqsQueue { url: rig.url.clone() };
+        let queue = headcount_aws::sqs::SqsQueue { url: rig.url.clone() };
         let listed = [
             headcount_ec2::asg::actions(pool),
             headcount_aws::sqs::actions(pool, &queue),

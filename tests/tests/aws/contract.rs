@@ -7,8 +7,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use aws_sdk_sqs::types::Message;
 use headcount_aws::Aws;
+use headcount_aws::ecs::EcsFleet;
+use headcount_aws::sqs::SqsQueue;
 use headcount_core::Victims;
-use headcount_core::config::{AsgFleet, FleetConfig, SqsQueue};
+use headcount_ec2::asg::AsgFleet;
+use headcount_ec2::spot_fleet::SpotFleetRequest;
 use headcount_engine::{Fleet, Queue};
 use headcount_testbed::NOWHERE;
 use headcount_tests::aws::{self, Proxy};
@@ -75,20 +78,24 @@ struct Fleets {
 }
 
 impl Fleets {
-    fn config(&self) -> FleetConfig {
-        self.ways.rig.config("").pools["jobs"].fleet.clone()
+    fn spot_fleet(&self) -> Option<SpotFleetRequest> {
+        self.ways.rig.config("").backends["jobs"].fleet.as_any().downcast_ref().cloned()
     }
 
     fn fleet(&self, fault: Option<Fault>) -> Arc<dyn Fleet> {
-        let (aws, mut config) = (self.ways.aws(fault), self.config());
-        match &mut config {
-            _ if fault != Some(Fault::Missing) => {}
-            FleetConfig::Asg(AsgFleet { name }) => *name = ABSENT.to_owned(),
-            FleetConfig::SpotFleet(fleet) => fleet.id = ABSENT.to_owned(),
-            FleetConfig::Ecs(fleet) => fleet.service = ABSENT.to_owned(),
-            other => panic!("{other:?} is not on AWS"),
+        let aws = self.ways.aws(fault);
+        let ec2 = headcount_ec2::Ec2::new(&aws);
+        let config = self.ways.rig.config("");
+        let settings = config.backends["jobs"].fleet.as_any();
+        if fault != Some(Fault::Missing) {
+            crate::rig::fleet(&aws, &ec2, settings)
+        } else if let Some(service) = settings.downcast_ref::<EcsFleet>() {
+            aws.ecs(&EcsFleet { service: ABSENT.to_owned(), ..service.clone() })
+        } else if self.spot_fleet().is_some() {
+            ec2.spot_fleet(&SpotFleetRequest { id: ABSENT.to_owned() })
+        } else {
+            ec2.asg(&AsgFleet { name: ABSENT.to_owned() })
         }
-        crate::rig::fleet(&aws, &headcount_ec2::Ec2::new(&aws), &config)
     }
 
     /// A Spot Fleet's instances above its target run on until the engine names them, so this plays the engine's part.
@@ -118,9 +125,9 @@ impl FleetDriver for Fleets {
     }
 
     async fn running(&self) -> Result<BTreeSet<String>> {
-        match (self.config(), &self.scheduler) {
+        match (self.spot_fleet(), &self.scheduler) {
             (_, Some(scheduler)) => Ok(scheduler.lock().unwrap().running_once_unprotected()),
-            (FleetConfig::SpotFleet(fleet), _) => self.spot_instances(&fleet.id).await,
+            (Some(fleet), _) => self.spot_instances(&fleet.id).await,
             _ => Ok(self.ways.rig.instances().await.into_iter().collect()),
         }
     }
@@ -130,7 +137,7 @@ impl FleetDriver for Fleets {
     }
 
     fn replaces(&self) -> bool {
-        !matches!(self.config(), FleetConfig::SpotFleet(_))
+        self.spot_fleet().is_none()
     }
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use aws_config::timeout::TimeoutConfig;
+use headcount_aws::sqs::SqsQueue;
 use headcount_aws::{Aws, SdkConfig};
-use headcount_core::config::SqsQueue;
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::QueueExtras;
 use headcount_testbed::NOWHERE;

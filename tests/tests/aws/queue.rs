@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headcount_core::config::SqsQueue;
+use headcount_aws::sqs::SqsQueue;
 use headcount_core::{FailureKind, OldestAge, QueueReading, Sampling};
 use headcount_engine::{Queue, QueueExtras};
 use headcount_testbed::Moto;

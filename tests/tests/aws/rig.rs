@@ -7,10 +7,11 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_cloudwatch::types::{Dimension, MetricDatum};
 use headcount_aws::{Aws, SdkConfig};
-use headcount_core::config::{AsgFleet, Config, FleetConfig, QueueSource};
 use headcount_core::{FleetReading, Reason};
 use headcount_ec2::Ec2;
+use headcount_ec2::asg::AsgFleet;
 use headcount_engine::{CALL_TIMEOUT, Connected, Decision, Engine, Fleet, FleetExtras};
+use headcount_runtime::Config;
 use headcount_tests::aws::{Account, Call, Fault, Proxy, query_result, sdk_config, shared_moto, unique};
 use jiff::Timestamp;
 use serde_json::json;
@@ -88,20 +89,18 @@ impl Rig {
     pub fn engine(&self, settings: &str) -> Engine {
         let config = &self.config(settings);
         let pools = config.pools.values().map(|pool| {
-            let queues = pool.queues.iter().map(|queue| match &queue.source {
-                QueueSource::Sqs(queue) => self.aws.sqs_queue(queue),
-                other => panic!("{other:?} is not on AWS"),
-            });
-            let audit = pool.audit_queue.as_ref().map(|address| self.aws.audit(address));
+            let backends = &config.backends[&pool.name];
+            let queues = backends.queues.iter().map(|queue| self.aws.sqs_queue(queue.as_sqs().unwrap()));
+            let audit = backends.audit_queue.as_ref().map(|address| self.aws.audit(address));
             Connected {
                 pool: pool.clone(),
                 queues: queues.collect(),
-                fleet: fleet(&self.aws, &self.ec2, &pool.fleet),
+                fleet: fleet(&self.aws, &self.ec2, backends.fleet.as_any()),
                 audit,
             }
         });
         let now = Arc::clone(&self.now);
-        Engine::new(config, pools.collect(), self.aws.store(&self.name))
+        Engine::new(pools.collect(), &config.budgets, self.aws.store(&self.name), &config.state.identity())
             .with_clock(Arc::new(move || *now.lock().unwrap()))
     }
 
@@ -242,12 +241,13 @@ async fn load_services(account: &Account) {
     aws.secrets_manager_client().list_secrets().send().await.unwrap();
 }
 
-pub fn fleet(aws: &Aws, ec2: &Ec2, config: &FleetConfig) -> Arc<dyn Fleet> {
-    match config {
-        FleetConfig::Asg(fleet) => ec2.asg(fleet),
-        FleetConfig::SpotFleet(fleet) => ec2.spot_fleet(fleet),
-        FleetConfig::Ecs(fleet) => aws.ecs(fleet),
-        other => panic!("{other:?} is not on AWS"),
+pub fn fleet(aws: &Aws, ec2: &Ec2, settings: &dyn std::any::Any) -> Arc<dyn Fleet> {
+    if let Some(group) = settings.downcast_ref() {
+        ec2.asg(group)
+    } else if let Some(request) = settings.downcast_ref() {
+        ec2.spot_fleet(request)
+    } else {
+        aws.ecs(settings.downcast_ref().expect("the fleet is on AWS"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::Algorithm;
+use headcount_core::spec::Algorithm;
 use headcount_core::{AgeSource, Limit, Reason};
 
 use crate::rig::{EAGER, Rig, assert_reason, result};

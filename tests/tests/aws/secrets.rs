@@ -1,9 +1,9 @@
 //! Secrets in SSM and Secrets Manager.
 
 use aws_sdk_ssm::types::ParameterType;
+use headcount_config::Secret;
 use headcount_core::FailureKind;
-use headcount_core::config::Secret;
-use headcount_engine::ExposeSecret;
+use headcount_runtime::ExposeSecret;
 
 use crate::rig::{Rig, assert_says};
 
@@ -34,9 +34,8 @@ async fn secrets_are_decrypted_cached_and_rotated() {
     rig.advance(60);
     assert_eq!(reveal(Secret::Ssm(name.clone())).await.unwrap(), "second");
     assert_eq!(reveal(Secret::SecretsManager(name.clone())).await.unwrap(), "managed");
-    assert_eq!(reveal(Secret::Env("PATH".to_owned())).await.ok(), std::env::var("PATH").ok());
 
-    for secret in [Secret::Ssm("absent".to_owned()), Secret::SecretsManager("absent".to_owned())] {
+    for secret in [Secret::Ssm("/absent".to_owned()), Secret::SecretsManager("/absent".to_owned())] {
         let failure = reveal(secret).await.unwrap_err();
         assert_eq!(failure.kind, FailureKind::Missing);
         assert_says(failure, &["absent"]);

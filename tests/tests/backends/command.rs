@@ -111,7 +111,7 @@ async fn a_password_that_is_written_into_the_program_is_never_shown() {
     for word in ["PGPASSWORD=hunter2;./count", "postgres://app:hunter2@db/jobs", "count --password hunter2"] {
         let settings = format!("kind = 'command', command = [{word:?}]");
         let shown = match pool_with_queue(&settings) {
-            Ok(pool) => format!("{} {:?}", pool.queues[0].source.identity(), read(&settings).await),
+            Ok(pool) => format!("{} {:?}", pool.queues[0].identity.clone(), read(&settings).await),
             Err(refusal) => refusal.to_string(),
         };
         assert!(!shown.contains("hunter2"), "{shown}");

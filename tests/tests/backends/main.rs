@@ -2,6 +2,7 @@
 
 mod azure;
 mod command;
+mod config;
 mod daemon;
 mod docker;
 mod heroku;

@@ -1,6 +1,7 @@
 //! Settings that are wrong are refused with their fix, and no password is quoted.
 
 use anyhow::Result;
+use headcount_runtime::Config;
 
 use crate::support::*;
 
@@ -63,15 +64,18 @@ fn only_what_is_on_this_machine_is_local() -> Result<()> {
         (r#"kind = "swarm", service = "a", host = "tcp://manager:2376""#, false),
         (r#"kind = "marathon", url = "http://127.0.0.1:8080", app = "/shop/worker""#, false),
     ] {
-        assert_eq!(pool_with_fleet(settings)?.fleet.is_local(), local, "{settings}");
+        assert_eq!(pool_with_fleet(settings)?.fleet.abilities.is_local, local, "{settings}");
     }
     Ok(())
 }
 
 #[test]
 fn one_fleet_is_known_under_every_spelling() -> Result<()> {
-    let canonical =
-        |kind: &str, more: &str| anyhow::Ok(pool_with_fleet(&format!("kind = {kind}, {more}"))?.fleet.canonical());
+    let canonical = |kind: &str, more: &str| {
+        anyhow::Ok(
+            crate::support::config_with_fleet(&format!("kind = {kind}, {more}"))?.backends["jobs"].fleet.canonical(),
+        )
+    };
     // A kind with the settings that its rows share, two spellings of one fleet, and another fleet.
     for [kind, first, same, other] in [
         ["'asg'", "name = 'video'", "name = ' video '", "name = 'Video'"],
@@ -104,4 +108,26 @@ fn one_fleet_is_known_under_every_spelling() -> Result<()> {
         assert_ne!(canonical(kind, first)?, canonical(kind, other)?);
     }
     Ok(())
+}
+
+#[test]
+fn an_sqs_address_with_credentials_is_refused_and_never_quoted() {
+    for address in [
+        "sqs://AKIAKEY:hunter2@",
+        "sqs://AKIAKEY:ab/hunter2@localhost:9324/jobs",
+        "sqs://AKIAKEY:hunter2",
+        "AKIAKEY:hunter2",
+        "https://AKIAKEY:hunter2@sqs.eu-west-1.amazonaws.com/111122223333/jobs",
+        "https://AKIAKEY:12/hunter2@sqs.eu-west-1.amazonaws.com/111122223333/jobs",
+        "https://sqs.eu-west-1.amazonaws.com/111122223333/jobs?X-Amz-Credential=AKIAKEY/hunter2",
+    ] {
+        let queue = format!("{{ kind = 'sqs', url = '{address}', weight = 0 }}");
+        let file = format!(
+            "[pools.a]\nworkers = 'agent'\nfleet = {{ kind = 'asg', name = 'a' }}\nqueues = [{queue}, {queue}]\n\
+                 audit_queue = '{address}'"
+        );
+        let error = Config::parse(&file).unwrap_err().to_string();
+        assert!(error.contains("leave the credentials"), "{error}");
+        assert!(!error.contains("hunter2") && !error.contains("AKIAKEY"), "{error}");
+    }
 }

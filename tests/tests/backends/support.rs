@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
-use headcount_core::config::{Config, Pool, Secret, StateLocation};
+use futures::FutureExt;
+use headcount_config::{Secret, StateLocation};
+use headcount_core::spec::Pool;
 use headcount_core::{Failure, FailureKind, FleetReading, QueueReading};
-use headcount_engine::{Advice, Fleet, FleetExtras, LocalSecrets, Queue, QueueExtras, SecretString, Secrets};
-use headcount_runtime::Context;
+use headcount_engine::{Advice, Fleet, FleetExtras, Queue, QueueExtras};
+use headcount_runtime::{Config, Context, LocalSecrets, SecretString, Secrets};
 use headcount_testbed::{Process, Run, Scratch, Tool};
 use headcount_tests::contract::eventually;
 
@@ -43,22 +45,30 @@ pub fn stateless() -> Context {
     context(Path::new("/dev/null/state"))
 }
 
-fn pool(fleet: &str, queue: &str) -> Result<Pool> {
-    let config = Config::parse(&format!("[pools.jobs]\nworkers = 'unknown'\nfleet = {fleet}\nqueues = [{queue}]"))?;
-    config.pools.into_values().next().context("no pool")
+fn config(fleet: &str, queue: &str) -> Result<Config> {
+    Ok(Config::parse(&format!("[pools.jobs]\nworkers = 'unknown'\nfleet = {fleet}\nqueues = [{queue}]"))?)
 }
 
-/// `settings` is what stands between the braces.
+/// `settings` is what stands between the braces. The pool is called "jobs".
+pub fn config_with_fleet(settings: &str) -> Result<Config> {
+    config(&format!("{{ {settings} }}"), ANY_QUEUE)
+}
+
+fn config_with_queue(settings: &str) -> Result<Config> {
+    config(ANY_FLEET, &format!("{{ {settings} }}"))
+}
+
 pub fn pool_with_queue(settings: &str) -> Result<Pool> {
-    pool(ANY_FLEET, &format!("{{ {settings} }}"))
+    Ok(config_with_queue(settings)?.pools["jobs"].clone())
 }
 
 pub fn pool_with_fleet(settings: &str) -> Result<Pool> {
-    pool(&format!("{{ {settings} }}"), ANY_QUEUE)
+    Ok(config_with_fleet(settings)?.pools["jobs"].clone())
 }
 
 pub fn queue(settings: &str) -> Result<Arc<dyn Queue>> {
-    Ok(headcount_runtime::kinds::queue(&pool_with_queue(settings)?.queues[0].source, &stateless())?)
+    let config = config_with_queue(settings)?;
+    Ok(config.backends["jobs"].queues[0].connect(&stateless()).now_or_never().context("connecting waited")??)
 }
 
 pub fn fleet(settings: &str) -> Result<Arc<dyn Fleet>> {
@@ -66,7 +76,9 @@ pub fn fleet(settings: &str) -> Result<Arc<dyn Fleet>> {
 }
 
 pub fn fleet_in(context: &Context, settings: &str) -> Result<Arc<dyn Fleet>> {
-    Ok(headcount_runtime::kinds::fleet(&pool_with_fleet(settings)?, context)?)
+    let config = config_with_fleet(settings)?;
+    let connecting = config.backends["jobs"].fleet.connect(&config.pools["jobs"], context);
+    Ok(connecting.now_or_never().context("connecting waited")??)
 }
 
 pub async fn read(settings: &str) -> Result<QueueReading, Failure> {

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::Result;
-use headcount_core::config::WorkerMode;
+use headcount_core::spec::WorkerMode;
 use headcount_testbed::Process;
 
 use crate::site::{Ended, Site, pool, says};

@@ -1,7 +1,7 @@
 //! The files that start the daemon.
 
 use anyhow::{Context, Result};
-use headcount_core::config::Config;
+use headcount_runtime::Config;
 use headcount_testbed::{Kubernetes, Run, wait_until, workspace_root};
 
 use crate::site::{Ended, Site, pool};

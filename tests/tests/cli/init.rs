@@ -1,7 +1,7 @@
 //! `headcount init`, from flags.
 
 use anyhow::Result;
-use headcount_core::config::Config;
+use headcount_runtime::Config;
 use headcount_testbed::workspace_root;
 use headcount_tests::aws::{Account, shared_moto};
 
@@ -15,7 +15,7 @@ async fn it_writes_a_configuration_that_runs_and_parameters_that_the_template_ha
     let line = format!("init --queue {name} --group {name} --wait 5m --max 4 --workers unknown");
     says(&site.out(&line)?, &["30 waiting", "Wrote headcount.toml and samconfig.toml"]);
     let pool = Config::parse(&site.read("headcount.toml"))?.pools.remove(&name).unwrap();
-    assert_eq!((pool.rule.kind(), pool.min, pool.max), ("wait-target", 0, 4));
+    assert_eq!((pool.rule.kind(), pool.min.0, pool.max.0), ("wait-target", 0, 4));
     says(&site.out("check")?, &["0 errors, 0 warnings"]);
     site.out("run --once")?;
     assert_eq!(site.json("explain")?["decision"]["summary"]["waiting"], 30);

@@ -136,7 +136,7 @@ async fn dropping_the_daemon_stops_it() -> Result<()> {
 #[test]
 fn the_example_has_the_pools_that_it_says() -> Result<()> {
     let config = Config::parse(include_str!("../../../shared/runtime/examples/embedded.toml"))?;
-    let fleets: Vec<String> = config.pools.values().map(|pool| pool.fleet.identity()).collect();
+    let fleets: Vec<String> = config.pools.values().map(|pool| pool.fleet.identity.clone()).collect();
     assert_eq!(fleets, ["heroku my-app/mainworker", "heroku my-app/fooworker"]);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use headcount_core::config::MAX_POOLS;
+use headcount_config::MAX_POOLS;
 use headcount_testbed::{NOWHERE, SafeEnv, binary};
 
 use crate::site::{Ended, Site, aws_pool};

@@ -1,7 +1,7 @@
 //! A password that is typed in the wrong place is refused, and shows nowhere.
 
 use anyhow::{Context, Result};
-use headcount_core::config::Config;
+use headcount_runtime::Config;
 use headcount_tests::aws::shared_moto;
 use serde_json::Value as Json;
 use toml::{Table, Value};

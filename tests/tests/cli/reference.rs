@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
-use headcount_core::config::*;
+use headcount_config::*;
+use headcount_core::spec::*;
+use headcount_runtime::Config;
 use headcount_testbed::workspace_root;
 use serde_json::Value;
 

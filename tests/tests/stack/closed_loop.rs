@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use headcount_core::alarm_feed::{FeedMemory, Scaler, feed};
-use headcount_core::config::Config;
 use headcount_core::{FleetReading, Observation, QueueReading, Timestamp, decide};
+use headcount_runtime::Config;
 use headcount_tests::aws::Fault;
 use headcount_tests::lambda::text_of;
 use regex::Regex;

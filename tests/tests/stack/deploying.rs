@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aws_sdk_autoscaling::types::Tag;
-use headcount_core::config::Config;
 use headcount_engine::StoredConfig;
+use headcount_runtime::Config;
 use headcount_tests::aws::{Fault, unique};
 use headcount_tests::lambda::Template;
 use serde_json::json;
@@ -110,7 +110,7 @@ async fn a_redeploy_leaves_the_size_and_stores_the_configuration_for_the_command
     world.deploy(&[("Min", "0"), ("Max", "30")]).await?;
     assert_eq!(world.desired().await?, 18);
     let stored = StoredConfig(world.account.aws.store(&format!("{}-state", world.name))).read().await?;
-    assert_eq!(Config::parse(&stored.unwrap())?.pools[&world.name].max, 30);
+    assert_eq!(Config::parse(&stored.unwrap())?.pools[&world.name].max.0, 30);
     Ok(())
 }
 

@@ -102,7 +102,6 @@ async fn what_the_functions_cannot_do_fails_the_deploy() -> Result<()> {
         ),
         (&sqs, "{ kind = 'docker', name = 'a', image = 'a' }", "docker fleet needs the scaler's own machine"),
         ("{ kind = 'command', command = ['true'] }", asg, "command queue needs the scaler's own machine"),
-        (&sqs, "{ kind = 'ecs', service = 'a' }", "add \"ecs\" to the default features in shared/stack/Cargo.toml"),
         (
             &sqs,
             "{ kind = 'heroku', app = 'a', process = 'b', api_key = 'env:KEY' }",

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use headcount_core::config::{Config, Release, Rule, WorkerMode};
+use headcount_core::spec::{Release, Rule, WorkerMode};
+use headcount_runtime::Config;
 use headcount_stack::parameters::Parameters;
 use headcount_tests::lambda::{Template, text_of};
 
@@ -54,7 +55,7 @@ fn a_target_wait_selects_its_rule_a_short_interval_and_the_auto_release() -> Res
     let config = config(&[("TargetWait", "1m 30s")])?;
     let pool = &config.pools["stack"];
     assert!(matches!(&pool.rule, Rule::WaitTarget(rule) if rule.wait.0 == Duration::from_secs(90)));
-    assert_eq!((config.interval().as_secs(), pool.release()), (10, Release::Auto));
+    assert_eq!((config.interval().as_secs(), pool.release), (10, Release::Auto));
     Ok(())
 }
 
@@ -79,7 +80,10 @@ fn values_are_read_as_people_type_them() -> Result<()> {
     let pool = &config.pools["stack"];
     let Rule::ItemAge(rule) = &pool.rule else { panic!("{:?}", pool.rule) };
     assert!(rule.regexp.as_ref().unwrap().0.is_match("created_at=2027-01-02 10:00:00 UTC"));
-    assert_eq!((pool.queues.len(), pool.hourly_price, pool.schedule.is_some()), (2, Some(0.17), true));
+    assert_eq!(
+        (pool.queues.len(), pool.hourly_price.map(|price| price.0), pool.schedule.is_some()),
+        (2, Some(0.17), true)
+    );
     Ok(())
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aws_sdk_sqs::types::QueueAttributeName::{QueueArn, VisibilityTimeout};
 use headcount_core::Failure;
-use headcount_core::config::sqs_queue_name;
 
+use crate::sqs::sqs_queue_name;
 use crate::{Aws, call};
 
 const NAMES_PER_CALL: usize = 50;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use aws_sdk_cloudwatch::types::{Metric, MetricDataQuery, MetricStat, StatusCode};
 use headcount_core::Failure;
-use headcount_core::config::{sqs_problem, sqs_queue_name};
 use jiff::Timestamp;
 
 use crate::cloudwatch::dimension;
+use crate::sqs::{sqs_problem, sqs_queue_name};
 use crate::time::to_sdk;
 use crate::{Aws, call};
 

@@ -13,7 +13,7 @@ use aws_config::{Region, SdkConfig};
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider, future};
 use headcount_core::Failure;
-use headcount_core::config::quoted;
+use headcount_core::redact::quoted;
 
 use super::{http_client, loader, lock};
 

@@ -1,9 +1,9 @@
 //! Finds a queue from its URL, ARN or name.
 
 use headcount_core::Failure;
-use headcount_core::config::{SqsAddress, sqs_problem, sqs_queue_name};
 use tokio::sync::OnceCell;
 
+use super::{SqsAddress, sqs_problem, sqs_queue_name};
 use crate::{Aws, call};
 
 const GET_URL: &str = "sqs:GetQueueUrl";
@@ -48,7 +48,8 @@ impl Located {
 
     pub async fn url(&self) -> Result<&str, Failure> {
         let look_up = || async {
-            let invalid = || Failure::refused(sqs_problem("the address", &self.address).unwrap_or_default());
+            let invalid =
+                || Failure::refused(sqs_problem("the address", &self.address).unwrap_or_default().to_string());
             let address = SqsAddress::parse(&self.address).ok_or_else(invalid)?;
             if let Some(url) = address.url {
                 return Ok(url.to_owned());

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use aws_sdk_sqs::types::{BatchResultErrorEntry, SendMessageBatchRequestEntry as Message};
 use headcount_core::Failure;
+use headcount_core::spec::Problems;
 use headcount_engine::{Audit, AuditEntry};
 
-use super::{Located, address};
+use super::{Located, SqsQueue, address, sqs_problem, sqs_queue_name};
 use crate::{Aws, call};
 
 /// `SendMessageBatch` has no IAM action of its own.
@@ -18,6 +19,16 @@ const BYTES_PER_CALL: usize = 256 << 10;
 /// The IAM actions that sending to this queue calls.
 pub fn actions(address: &str) -> Vec<&'static str> {
     [SEND].into_iter().chain(address::action(address)).collect()
+}
+
+/// Checks a pool's `audit_queue`, beside the SQS queues that hold its jobs.
+pub fn check<'a>(address: &str, mut job_queues: impl Iterator<Item = &'a SqsQueue>, problems: &mut Problems) {
+    problems.0.extend(sqs_problem("audit_queue", address));
+    let name = sqs_queue_name(address);
+    if job_queues.any(|queue| sqs_queue_name(&queue.url) == name) {
+        let problem = format!("audit_queue ({name:?}) is also a job queue");
+        problems.add(&["audit_queue"], problem, "send audit entries to another queue");
+    }
 }
 
 impl Aws {

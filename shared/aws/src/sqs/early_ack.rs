@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Pool, WorkerMode};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_engine::Advice;
 
 use super::Located;

@@ -5,6 +5,7 @@ pub mod audit;
 mod early_ack;
 #[cfg(feature = "cloudwatch")]
 mod metrics;
+mod settings;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_sqs::types::{MessageSystemAttributeName, QueueAttributeName as Attribute};
-use headcount_core::config::{Pool, Rule, SqsQueue};
+use headcount_core::spec::{Pool, Rule};
 use headcount_core::time::Friendly;
 use headcount_core::{Failure, QueueReading, Sample, Sampling};
 use headcount_engine::{Advice, Queue, QueueExtras};
@@ -21,6 +22,7 @@ use jiff::Timestamp;
 use crate::call::{optional, optional_deadline};
 use crate::{Aws, call};
 use address::Located;
+pub use settings::{SqsAddress, SqsQueue, sqs_problem, sqs_queue_name, sqs_shown};
 
 const GET_ATTRIBUTES: &str = "sqs:GetQueueAttributes";
 const RECEIVE: &str = "sqs:ReceiveMessage";

@@ -6,10 +6,10 @@
 
 use headcount_protocol::{Grant, LaneGrant};
 
-use crate::config::Lane;
 use crate::fairness::{Claim, max_min};
 use crate::load::LaneLoad;
 use crate::situation::Situation;
+use crate::spec::Lane;
 use crate::{Action, Worker};
 
 /// One worker's slots, as they are shared out.
@@ -75,10 +75,9 @@ fn place(situation: &Situation, lane: &Lane, jobs: &LaneLoad, share: u32, seats:
     let capped =
         jobs.opening.max_cluster_threads.map(|cap| limits_under_cap(situation, lane, jobs, cap, &shares, seats));
     let reported = seats.iter().filter_map(|seat| seat.worker.agent.report.as_ref()).map(|report| report.slots);
-    let most_slots = reported.fold(situation.pool.slots, u32::max);
+    let most_slots = reported.fold(situation.pool.slots.0 as u32, u32::max);
     let until = lane.profile.as_ref().and_then(|profile| profile.grant_ends(most_slots, situation.now));
-    let queues: Vec<String> =
-        lane.queues.iter().map(|&index| situation.pool.queues[index].source.name().to_owned()).collect();
+    let queues: Vec<String> = lane.queues.iter().map(|&index| situation.pool.queues[index].name.to_owned()).collect();
     for (index, seat) in seats.iter_mut().enumerate() {
         let (limit, reserved) = match &capped {
             Some(limits) => (limits[index].0, Some(limits[index].1)),
@@ -165,7 +164,9 @@ impl Seat<'_> {
         let record = &self.worker.agent;
         let had = self.had(lane);
         // An agent that has never reported takes no job before it has read its record as it is then.
-        let Some(report) = &record.report else { return had.map_or(0, |had| had.limit.min(situation.pool.slots)) };
+        let Some(report) = &record.report else {
+            return had.map_or(0, |had| had.limit.min(situation.pool.slots.0 as u32));
+        };
         let Some(had) = had else {
             // It began before the lane had a grant, when nothing held it back.
             return if record.grant.is_some() || report.tally.started > 0 || report.busy != Some(0) {

@@ -302,7 +302,7 @@ impl Launches {
             works |= situation.guarded && worker.agent.report.is_some() && since(launched, now) > boot_time + PATIENCE;
             // One that is up and gets no job is slack, not a failed launch.
             let is_up = !agents || worker.agent.report.is_some();
-            in_time += u32::from(worker.is_live() && (is_up || since(launched, now) <= pool.boot_deadline.0));
+            in_time += u32::from(worker.is_live() && (is_up || since(launched, now) <= pool.boot_deadline));
         }
         if works {
             *self = Self::begin(situation);

@@ -8,9 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Rule;
 use crate::load::workers_for;
 use crate::situation::Situation;
+use crate::spec::Rule;
 use crate::time::since;
 
 /// How long nothing may run beside waiting jobs, under a rule that names no such time.

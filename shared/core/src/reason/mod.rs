@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Algorithm;
+use crate::spec::Algorithm;
 use crate::time::seconds;
 use crate::{Failure, WorkerId, progress, rules};
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{AgeSource, Cause, Limit, Obstacle, Reason};
-use crate::config::Algorithm;
+use crate::spec::Algorithm;
 use crate::time::Friendly;
 use crate::{Jobs, Workers};
 

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::ReleaseMemory;
-use crate::config::WorkerMode;
 use crate::situation::Situation;
+use crate::spec::WorkerMode;
 use crate::time::since;
 use crate::{Obstacle, Proof, Worker};
 
@@ -41,7 +41,7 @@ pub(super) fn for_fleet(situation: &Situation, memory: &ReleaseMemory) -> Result
     if situation.pool.workers == WorkerMode::Interruptible {
         return Ok(Proof::Interruptible);
     }
-    if memory.quiet.is_some() && situation.load.hides_running && !situation.pool.fleet.lets_jobs_finish() {
+    if memory.quiet.is_some() && situation.load.hides_running && !situation.pool.fleet.abilities.lets_jobs_finish {
         return Err(Obstacle::RunningUnseen);
     }
     queues_are_quiet(situation, memory).map(|()| Proof::Quiet)

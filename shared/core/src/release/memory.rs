@@ -92,7 +92,7 @@ impl ReleaseMemory {
     pub(super) fn releasing(&mut self, worker: &Worker, situation: &Situation) {
         let now = situation.now;
         // An instance that is terminated by name does not go back to a warm pool.
-        let may_come_back = !situation.pool.fleet.is_ec2();
+        let may_come_back = !situation.pool.fleet.abilities.has_unique_ids;
         self.lives.remove(&worker.id);
         if !situation.agents {
             self.sent.insert(worker.id.clone(), now);

@@ -12,8 +12,8 @@ pub(crate) mod window;
 
 use std::time::Duration;
 
-use crate::config::{Rule, WorkerMode};
 use crate::situation::Situation;
+use crate::spec::{Rule, WorkerMode};
 use crate::time::{HOUR, since};
 use crate::{Obstacle, Plan, Reason, Victims};
 use evidence::QUIET_TIME;
@@ -61,7 +61,7 @@ pub(crate) fn holds_excess(situation: &Situation) -> bool {
     let Situation { pool, fleet, census, .. } = situation;
     census.live > fleet.desired
         && fleet.victims == Victims::Named
-        && (pool.fleet.is_ec2() || fleet.workers.iter().any(|worker| worker.protected == Some(true)))
+        && (pool.fleet.abilities.keeps_excess || fleet.workers.iter().any(|worker| worker.protected == Some(true)))
 }
 
 /// Adds the releases to the plan, and returns the desired size that it leaves.
@@ -126,7 +126,7 @@ fn report_surplus(situation: &Situation, surplus: u32, obstacle: Option<Obstacle
     plan.reasons.extend(obstacle.map(|because| Reason::Kept { surplus, because }));
     let Some(began) = memory.surplus_since else { return };
     let by_hour = fleet.workers.iter().any(|worker| window::of(pool, worker).is_some());
-    let one_chance = if by_hour { HOUR } else { pool.idle_time.0 + QUIET_TIME };
+    let one_chance = if by_hour { HOUR } else { pool.idle_time + QUIET_TIME };
     if since(memory.shrunk_at.map_or(began, |shrunk| shrunk.max(began)), *now) > 2 * one_chance {
         plan.summary.stuck_surplus += surplus;
     }
@@ -138,7 +138,7 @@ fn measure(situation: &Situation, target: Target, memory: &mut ReleaseMemory) ->
     // What cannot be seen counts as needed, so that a blind spell does not count toward `idle_time`.
     let keep = if situation.is_complete() { target.keep } else { target.keep.max(capacity) };
     let steady_time = steady_time(situation, memory);
-    let idle_time = if matches!(pool.rule, Rule::WaitTarget(_)) { Duration::ZERO } else { pool.idle_time.0 };
+    let idle_time = if matches!(pool.rule, Rule::WaitTarget(_)) { Duration::ZERO } else { pool.idle_time };
     let ripe = match (memory.ripen(capacity, keep, idle_time.max(steady_time), *now), target.most_released) {
         (Err(left), _) if steady_time > idle_time => Err(Obstacle::Unsteady(left)),
         (Err(left), _) => Err(Obstacle::IdleTime(left)),
@@ -165,7 +165,7 @@ fn measure(situation: &Situation, target: Target, memory: &mut ReleaseMemory) ->
 
 /// How long a surplus must have lasted before a drain is asked for, whatever the rule.
 fn steady_time(situation: &Situation, memory: &ReleaseMemory) -> Duration {
-    let for_signal = if situation.guarded { SETTLED_SURPLUS.min(situation.pool.idle_time.0) } else { Duration::ZERO };
+    let for_signal = if situation.guarded { SETTLED_SURPLUS.min(situation.pool.idle_time) } else { Duration::ZERO };
     let doublings = memory.recalls.checked_sub(FREE_RECALLS).map(|beyond| beyond.min(MOST_DOUBLINGS));
     for_signal.max(doublings.map_or(Duration::ZERO, |doublings| FIRST_BACKOFF * (1 << doublings)))
 }

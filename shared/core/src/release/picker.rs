@@ -159,7 +159,7 @@ impl Picker<'_> {
         }
         let batch = (census.live / REPLACED_AT_ONCE).max(1);
         // While no worker at all comes up, the next will hardly do better, so it gets a whole deadline to.
-        let rest = if census.ready == 0 && census.never_came_up > 1 { pool.boot_deadline.0 } else { boot_time };
+        let rest = if census.ready == 0 && census.never_came_up > 1 { pool.boot_deadline } else { boot_time };
         let rested = plan.memory.release.replaced_at.is_none_or(|at| since(at, now) >= rest);
         let (mut allowed, mut paced) = (if rested { batch } else { 0 }, false);
         self.pick(|candidate, spare| {

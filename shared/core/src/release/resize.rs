@@ -3,8 +3,8 @@
 
 use super::{Room, evidence};
 use crate::census::Standing;
-use crate::config::WorkerMode;
 use crate::situation::Situation;
+use crate::spec::WorkerMode;
 use crate::{Action, Memory, Obstacle, Plan, Proof, Reason, Victims};
 
 pub(super) fn plan(situation: &Situation, room: &mut Room, by_name: bool, plan: &mut Plan) -> Result<(), Obstacle> {

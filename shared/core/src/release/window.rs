@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::config::{Pool, Release, Rule};
 use crate::liveness::NEAR;
+use crate::spec::{Pool, Release, Rule};
 use crate::time::since;
 use crate::{Billing, Worker};
 
@@ -23,7 +23,7 @@ pub(crate) struct Window {
 /// `None` if the worker may go at any time.
 #[inline]
 pub(super) fn of(pool: &Pool, worker: &Worker) -> Option<Window> {
-    match pool.release() {
+    match pool.release {
         Release::WhenIdle => None,
         Release::Auto if worker.billing == Billing::PerSecond => None,
         _ if matches!(pool.rule, Rule::WaitTarget(_)) => Some(Window::latest(pool)),

@@ -7,9 +7,9 @@ pub mod wait_target;
 
 pub(crate) use stepwise::Step;
 
-use crate::config::Rule;
 use crate::progress::Finding;
 use crate::situation::Situation;
+use crate::spec::Rule;
 use crate::{Memory, Reason};
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Demand;
 use super::backlog::Backlog;
-use crate::config::QueueSize;
 use crate::load::workers_for;
 use crate::meter::Meter;
 use crate::progress::{Verdict, deletions_per_s};
 use crate::situation::Situation;
+use crate::spec::QueueSize;
 use crate::time::since;
 use crate::{AgeSource, Reason};
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Demand;
 use crate::alarm_feed::alarms_grow;
-use crate::config::{AddRemove, ItemAge, Steps};
 use crate::situation::Situation;
+use crate::spec::{AddRemove, ItemAge, Steps};
 use crate::time::since;
 use crate::{Memory, Reason};
 

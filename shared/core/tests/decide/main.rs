@@ -3,7 +3,6 @@
 mod adoption;
 mod agents;
 mod clocks;
-mod config;
 mod default_rule;
 mod fairness;
 mod guards;
@@ -14,6 +13,7 @@ mod properties;
 mod release;
 mod rules;
 mod schedule;
+mod times;
 mod victims;
 mod wait_target;
 mod world;

@@ -47,7 +47,8 @@ impl Plant {
 
     pub fn with(settings: &str) -> Self {
         let mut world = World::new(settings, 0);
-        (world.slow_boot, world.pool.interval) = (true, Duration::from_secs(10));
+        world.slow_boot = true;
+        world.pool = world.pool.edited(|pool| pool.interval = Duration::from_secs(10)).unwrap();
         Self {
             world,
             boot: Duration::from_secs(90),
@@ -126,7 +127,7 @@ impl Plant {
     }
 
     fn boot_workers(&mut self) {
-        let (now, slots, agents) = (self.world.now, self.world.pool.slots, self.world.pool.has_agents());
+        let (now, slots, agents) = (self.world.now, self.world.pool.slots.0 as u32, self.world.pool.has_agents());
         self.world.fleet().workers.retain_mut(|worker| {
             let launched = worker.launched.unwrap();
             let is_up = if agents { worker.agent.report.is_some() } else { worker.state == WorkerState::InService };
@@ -158,7 +159,7 @@ impl Plant {
                 && !self.dead.contains(&&*worker.id)
                 && worker.agent.drain.is_none()
                 && self.running.len() < self.groups
-                && self.running.iter().filter(|job| job.worker == worker.id).count() < pool.slots as usize
+                && self.running.iter().filter(|job| job.worker == worker.id).count() < pool.slots.0 as usize
                 && let Some((sent, lasts)) = self.waiting.pop_front()
             {
                 self.waits.push(since(sent, *now).as_secs());

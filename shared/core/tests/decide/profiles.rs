@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use crate::properties::seeded;
 use crate::world::*;
 
-const ONE_QUEUE: &str = "queues = [{ kind = 'sqs', url = 'jobs', profile = 'a' }]\nmin = 0";
+const ONE_QUEUE: &str = "queues = [{ kind = 'custom', name = 'jobs', profile = 'a' }]\nmin = 0";
 const ALWAYS: &str = "start = '0:00', end = '24:00'";
 
 /// What the worker's agent would allow now, as (share, limit).
@@ -153,7 +153,7 @@ fn a_fleet_that_cannot_join_the_group_is_not_grown() {
 
 #[test]
 fn slots_are_shared_by_weight_and_an_unused_share_goes_to_the_others() {
-    let queues = "queues = [{ kind = 'sqs', url = 'a', weight = 3 }, { kind = 'sqs', url = 'b' }]";
+    let queues = "queues = [{ kind = 'custom', name = 'a', weight = 3 }, { kind = 'custom', name = 'b' }]";
     for (second, shares) in [(10_000, (9, 3)), (2, (10, 2)), (0, (12, 0))] {
         let mut world = World::new(&format!("{queues}\nworkers = 'agent'\nslots = 4\nmax = 3"), 3);
         world.jobs(10_000, 0).seen.queues[1] = Ok(QueueReading::counts(second, 0));

@@ -51,15 +51,15 @@ proptest! {
             let (size, (waiting, running)) = (world.desired(), counts.unwrap_or_default());
 
             prop_assert!(!plan.reasons.is_empty());
-            prop_assert!((world.pool.min..=world.pool.max).contains(&size), "{size}: {}", why(&plan));
+            prop_assert!((world.pool.min.0..=world.pool.max.0).contains(&size), "{size}: {}", why(&plan));
             prop_assert!(waiting == 0 || size > 0);
-            prop_assert!(size >= before || (counts.is_some() && u64::from(size * world.pool.slots) >= running));
+            prop_assert!(size >= before || (counts.is_some() && u64::from(size) * world.pool.slots.0 >= running));
             for action in &plan.actions {
                 match (action, world.pool.workers) {
-                    (Action::Release { proof, .. }, config::WorkerMode::Agent) => {
+                    (Action::Release { proof, .. }, spec::WorkerMode::Agent) => {
                         prop_assert!(matches!(proof, Proof::Drained(drain) if drain.phase == Phase::Confirmed));
                     }
-                    (Action::Release { .. }, config::WorkerMode::Unknown) => prop_assert_eq!(counts, Some((0, 0))),
+                    (Action::Release { .. }, spec::WorkerMode::Unknown) => prop_assert_eq!(counts, Some((0, 0))),
                     _ => {}
                 }
             }
@@ -79,7 +79,7 @@ proptest! {
         let mut world = World::new(&settings, 3);
         world.jobs(40, 2).run(120, 30);
         world.jobs(0, 0).run(16 * 3600, 60);
-        prop_assert_eq!(world.desired(), world.pool.min);
+        prop_assert_eq!(world.desired(), world.pool.min.0);
     }
 }
 

@@ -84,7 +84,7 @@ fn anything_but_an_empty_reading_restarts_the_quiet_time() {
 
 #[test]
 fn a_queue_that_cannot_show_running_jobs_frees_only_workers_that_may_finish_them() {
-    for (fleet, size) in [(FLEET, 3), ("fleet = { kind = 'processes', command = ['work'] }", 1)] {
+    for (fleet, size) in [(FLEET, 3), (PROCESSES, 1)] {
         let mut world = World::new(&format!("{fleet}\n{WHEN_IDLE}"), 3);
         world.queue().running = None;
         let plan = world.run(3600, 60);

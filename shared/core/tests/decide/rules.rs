@@ -238,7 +238,7 @@ fn the_unreadable_floor_applies_from_zero() {
 
 #[test]
 fn a_queue_that_can_be_read_still_grows_the_fleet() {
-    let mut world = World::new("queues = [{ kind = 'sqs', url = 'a' }, { kind = 'sqs', url = 'b' }]", 1);
+    let mut world = World::new("queues = [{ kind = 'custom', name = 'a' }, { kind = 'custom', name = 'b' }]", 1);
     world.jobs(70, 0).seen.queues[1] = Err(Failure::missing("no such queue"));
     world.tick();
     assert_eq!(world.desired(), 7);

@@ -1,11 +1,12 @@
 //! Which period is in force, at the edges and across daylight saving changes.
 
+use headcount_config::simulated::Config;
 use headcount_core::Timestamp;
-use headcount_core::config::{Config, Profile};
+use headcount_core::spec::Profile;
 
 use crate::world::*;
 
-fn profile(zone: &str, periods: &str) -> Profile {
+fn profile(zone: &str, periods: &str) -> std::sync::Arc<Profile> {
     let text = format!("[profiles.p]\ntime_zone = '{zone}'\nperiods = [{periods}]");
     Config::parse(&text).unwrap_or_else(|error| panic!("{error}")).profiles.remove("p").unwrap()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::Config;
+use headcount_config::simulated::Config;
 use headcount_core::rules::wait_target::Service;
 use headcount_core::*;
 use headcount_protocol::Tally;

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Config, Pool};
+use headcount_config::simulated::Config;
+use headcount_core::spec::Pool;
 use headcount_core::time::after;
 use headcount_core::*;
 use headcount_protocol::{Drain, Phase, Report, Tally};
 
-pub const FLEET: &str = "fleet = { kind = 'asg', name = 'workers' }";
-pub const QUEUE: &str = "queues = [{ kind = 'sqs', url = 'jobs' }]";
+pub const FLEET: &str = "fleet = { kind = 'simulated', name = 'workers' }";
+pub const PROCESSES: &str =
+    "fleet = { kind = 'simulated', name = 'workers', abilities = { lets_jobs_finish = true, has_no_set_size = true } }";
+pub const QUEUE: &str = "queues = [{ kind = 'custom', name = 'jobs' }]";
 
 /// A Monday.
 pub fn t0() -> Timestamp {
@@ -183,7 +186,7 @@ impl World {
             worker.agent.report = (self.pool.has_agents() && !self.slow_boot).then(|| Report {
                 at: self.now,
                 ready_at: self.now,
-                slots: self.pool.slots,
+                slots: self.pool.slots.0 as u32,
                 busy: Some(0),
                 ..Report::default()
             });

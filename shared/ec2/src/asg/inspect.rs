@@ -3,7 +3,7 @@
 use aws_sdk_autoscaling::types::{AutoScalingGroup, ScalingPolicy, ScheduledUpdateGroupAction};
 use futures::future::join4;
 use headcount_aws::call;
-use headcount_core::config::{Pool, WorkerMode};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::{Failure, FleetReading};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
@@ -49,24 +49,24 @@ fn checked<T>(reading: Result<T, Failure>, advise: impl FnOnce(T) -> Vec<Advice>
 fn limits(group: &Group, pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
     let (min, max) = (fleet.min, fleet.max.unwrap_or(u32::MAX));
     let mut advice = Vec::new();
-    if max < pool.max {
-        let severity = if max < pool.min.max(1) { Advice::error } else { Advice::warning };
+    if max < pool.max.0 {
+        let severity = if max < pool.min.0.max(1) { Advice::error } else { Advice::warning };
         advice.push(severity(
             format!(
                 "the pool's min is {} and its max {}, but {group} has MaxSize {max}, which binds",
-                pool.min, pool.max
+                pool.min.0, pool.max.0
             ),
-            format!("raise MaxSize to {}, or lower the pool's limits", pool.max),
+            format!("raise MaxSize to {}, or lower the pool's limits", pool.max.0),
         ));
     }
-    if min > pool.min {
-        let severity = if min > pool.max { Advice::error } else { Advice::warning };
+    if min > pool.min.0 {
+        let severity = if min > pool.max.0 { Advice::error } else { Advice::warning };
         advice.push(severity(
             format!(
                 "the pool's min is {} and its max {}, but {group} has MinSize {min}, which binds",
-                pool.min, pool.max
+                pool.min.0, pool.max.0
             ),
-            format!("lower MinSize to {}, or raise the pool's limits", pool.min),
+            format!("lower MinSize to {}, or raise the pool's limits", pool.min.0),
         ));
     }
     advice

@@ -7,6 +7,7 @@ mod batch;
 mod inspect;
 mod reading;
 mod rollout;
+mod settings;
 mod terminate;
 mod watch;
 
@@ -16,17 +17,17 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::Tag;
-use headcount_aws::lock;
-use headcount_core::config::{AsgFleet, Pool, WorkerMode};
+use headcount_aws::{call, lock};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::{Control, Failure, FailureKind, FleetReading, WorkerId};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
 use crate::cpu::{Cpu, GET_CPU};
 use crate::{Ec2, instances};
 pub(crate) use batch::Groups;
-use headcount_aws::call;
 pub use headcount_aws::owner_tag::OWNER_TAG;
 use headcount_aws::refusal::not_yet_if;
+pub use settings::AsgFleet;
 use watch::Watch;
 
 /// Stands while the drain hook does, as a group's description has its tags but not its hooks.

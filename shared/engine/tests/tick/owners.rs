@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use headcount_core::config::StateLocation;
+use headcount_config::StateLocation;
 use headcount_core::*;
 use headcount_store::MemoryStore;
 
@@ -27,7 +27,8 @@ async fn a_second_daemon_leaves_the_fleet_alone() {
     let own_state = |rig: &mut Rig| rig.config.state = StateLocation::File("other.state".into());
     let own_queue = |rig: &mut Rig| {
         let other = Rig::new(&[("other", 1, "")]).config.pools["other"].queues.clone();
-        rig.config.pools.get_mut("p").unwrap().queues = other;
+        let pool = rig.config.pools["p"].edited(|pool| pool.queues = other).unwrap();
+        rig.config.pools.insert("p".into(), pool);
     };
     for differ in [own_state, own_queue] {
         let mut rig = rig(Owner::Nobody);

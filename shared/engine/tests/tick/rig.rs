@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use headcount_core::config::Config;
+use headcount_config::simulated::Config;
 use headcount_core::*;
 use headcount_engine::*;
 use headcount_store::{Item, MemoryStore, Store, Update, Updated};
@@ -160,7 +160,7 @@ impl Rig {
 
     /// A new engine each time, as after a restart.
     pub fn engine(&self) -> Engine {
-        let connect = |(name, pool): (&String, &config::Pool)| {
+        let connect = |(name, pool): (&String, &spec::Pool)| {
             let backend = &self.backends[name];
             Connected {
                 pool: pool.clone(),
@@ -169,8 +169,13 @@ impl Rig {
                 audit: Some(backend.clone()),
             }
         };
-        Engine::new(&self.config, self.config.pools.iter().map(connect).collect(), self.store.clone())
-            .with_clock(self.clock.clone())
+        Engine::new(
+            self.config.pools.iter().map(connect).collect(),
+            &self.config.budgets,
+            self.store.clone(),
+            &self.config.state.identity(),
+        )
+        .with_clock(self.clock.clone())
     }
 
     /// One tick, and then a minute's pause. Returns the first pool's report.

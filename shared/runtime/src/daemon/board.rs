@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use headcount_core::config::Config;
 use headcount_core::{Reason, Summary};
 use headcount_engine::{Decision, Engine, Group, PoolBook, PoolReport, TickHooks, async_trait};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
+
+use crate::Config;
 
 /// Longer than a tick in which every call times out.
 const LONGEST_TICK: Duration = Duration::from_secs(180);

@@ -23,9 +23,9 @@ impl Departures {
     /// Adds the fleets that only `old` steers, and forgets those that `new` has taken up again.
     pub fn update(&self, old: &Engine, new: &Engine) {
         let mut pending = self.pending();
-        pending.extend(old.pools().map(|connected| (connected.pool.fleet.identity(), connected.clone())));
+        pending.extend(old.pools().map(|connected| (connected.pool.fleet.identity.clone(), connected.clone())));
         for connected in new.pools() {
-            pending.remove(&connected.pool.fleet.identity());
+            pending.remove(&connected.pool.fleet.identity);
         }
     }
 

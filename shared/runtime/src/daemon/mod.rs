@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use headcount_core::config::{Config, StateLocation};
+use headcount_config::StateLocation;
 use headcount_engine::{Engine, Scheduler};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::board::{Board, Recorder};
 pub use self::board::{Health, HealthStatus};
 use self::departures::Departures;
-use crate::{Connector, Error};
+use crate::{Config, Connector, Error};
 
 /// Headcount as tasks on the current tokio runtime. Dropping it stops them; [`Daemon::stop`] also waits.
 ///

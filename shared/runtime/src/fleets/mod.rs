@@ -17,8 +17,29 @@ pub mod processes;
 
 use std::collections::BTreeMap;
 
-use headcount_core::config::MAX_WORKERS_PER_POOL;
+use headcount_config::{Custom, Kind};
+use headcount_core::spec::MAX_WORKERS_PER_POOL;
 use headcount_core::{Failure, Labels, Timestamp, Worker, WorkerState};
+
+use crate::FleetBackend;
+use crate::kinds::kind;
+
+/// A new kind is its module, a line here, and a feature in Cargo.toml.
+pub(crate) fn kinds() -> Vec<Kind<dyn FleetBackend>> {
+    vec![
+        kind!("asg", feature = "asg", headcount_ec2::asg::AsgFleet),
+        kind!("spot-fleet", feature = "spot-fleet", headcount_ec2::spot_fleet::SpotFleetRequest),
+        kind!("ecs", feature = "ecs", headcount_aws::ecs::EcsFleet),
+        kind!("heroku", feature = "heroku", heroku::HerokuFleet),
+        kind!("kubernetes", feature = "kubernetes", kubernetes::KubernetesFleet),
+        kind!("docker", feature = "docker", docker::DockerFleet),
+        kind!("swarm", feature = "docker", docker::SwarmFleet),
+        kind!("marathon", feature = "marathon", marathon::MarathonFleet),
+        kind!("processes", feature = "processes", processes::ProcessFleet),
+        kind!("command", feature = "command", command::CommandFleet),
+        Kind::of::<Custom>("custom"),
+    ]
+}
 
 /// The variables by which an agent finds its record.
 const WORKER_ID: &str = "HEADCOUNT_WORKER_ID";

@@ -13,9 +13,26 @@ pub mod redis;
 
 use std::time::Duration;
 
+use headcount_config::{Custom, Kind};
 use headcount_core::Timestamp;
 use headcount_core::time::since;
 use headcount_engine::Advice;
+
+use crate::QueueBackend;
+use crate::kinds::kind;
+
+/// A new kind is its module, a line here, and a feature in Cargo.toml.
+pub(crate) fn kinds() -> Vec<Kind<dyn QueueBackend>> {
+    vec![
+        kind!("sqs", feature = "aws", headcount_aws::sqs::SqsQueue),
+        kind!("rabbitmq", feature = "rabbitmq", rabbitmq::RabbitQueue),
+        kind!("nsq", feature = "nsq", nsq::NsqQueue),
+        kind!("azure", feature = "azure", azure::AzureQueue),
+        kind!("redis", feature = "redis", redis::RedisQueue),
+        kind!("command", feature = "command", command::CommandQueue),
+        Kind::of::<Custom>("custom"),
+    ]
+}
 
 /// For a pool whose `workers` is "unknown", which takes a job that has left its queue for one that is done.
 fn acknowledged_early(evidence: &str, fix: &str) -> Advice {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use headcount_core::config::{HIDDEN, quoted};
+use headcount_core::redact::{HIDDEN, quoted};
 
 use super::rows::reader;
 

@@ -3,7 +3,8 @@
 use std::io::Read;
 use std::ops::Range;
 
-use headcount_core::config::{MAX_QUEUES_PER_POOL, quoted};
+use headcount_core::redact::quoted;
+use headcount_core::spec::MAX_QUEUES_PER_POOL;
 use headcount_core::time::parse_timestamp;
 use jiff::Timestamp;
 

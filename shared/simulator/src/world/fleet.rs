@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use headcount_core::config::Pool;
+use headcount_core::spec::PoolSettings;
 use headcount_core::{FleetReading, Victims, Worker, WorkerState};
 use headcount_protocol::{Drain, Grant, LaneGrant, MAX_JOB_STARTS, Phase, Report};
 use jiff::Timestamp;
@@ -40,14 +40,14 @@ pub(super) struct Fleet<'a> {
     /// By lane: the instances that would take one of its jobs.
     takers: Vec<Bag>,
     dice: fastrand::Rng,
-    pool: &'a Pool,
+    pool: &'a PoolSettings,
     grants: bool,
     setup: &'a Setup,
     start: Timestamp,
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(pool: &'a Pool, setup: &'a Setup, start: Timestamp) -> Self {
+    pub fn new(pool: &'a PoolSettings, setup: &'a Setup, start: Timestamp) -> Self {
         Self {
             reading: FleetReading { victims: Victims::Named, zones: ZONES, ..FleetReading::default() },
             machines: Vec::new(),
@@ -107,7 +107,8 @@ impl<'a> Fleet<'a> {
         worker.state = WorkerState::InService;
         if self.pool.has_agents() {
             let grant = worker.agent.grant.as_ref().map_or(0, |grant| grant.serial);
-            worker.agent.report = Some(Report { at, ready_at: at, slots: self.pool.slots, grant, ..Report::default() });
+            worker.agent.report =
+                Some(Report { at, ready_at: at, slots: self.pool.slots.0 as u32, grant, ..Report::default() });
         }
         self.settle(instance);
     }
@@ -224,7 +225,7 @@ impl<'a> Fleet<'a> {
         let worker = &self.reading.workers[position];
         let polls = worker.state == WorkerState::InService
             && worker.agent.drain.is_none()
-            && jobs.len() < self.pool.slots as usize;
+            && jobs.len() < self.pool.slots.0 as usize;
         for lane in 0..self.takers.len() {
             let allowed =
                 !self.grants || self.granted(worker, lane).is_some_and(|(grant, in_use)| in_use < grant.limit);

@@ -8,7 +8,8 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use fleet::Fleet;
-use headcount_core::config::{Pool, WorkerMode, quoted};
+use headcount_core::redact::quoted;
+use headcount_core::spec::{PoolSettings, WorkerMode};
 use headcount_core::{Action, Billing, Failure, Observation, QueueReading};
 use headcount_protocol::Tally;
 use jiff::{SignedDuration, Timestamp};
@@ -61,7 +62,7 @@ pub(crate) trait Scaler {
 
 pub(crate) struct World<'a> {
     trace: &'a Trace,
-    pool: &'a Pool,
+    pool: &'a PoolSettings,
     setup: &'a Setup,
     now: Nanos,
     queues: Vec<Queue>,
@@ -78,7 +79,7 @@ pub(crate) struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(trace: &'a Trace, pool: &'a Pool, setup: &'a Setup) -> Result<Self, ReplayError> {
+    pub fn new(trace: &'a Trace, pool: &'a PoolSettings, setup: &'a Setup) -> Result<Self, ReplayError> {
         let delays = [("boot time", setup.boot), ("shutdown", setup.shutdown), ("counts' delay", setup.counts_late)];
         if let Some((name, _)) = delays.into_iter().find(|(_, delay)| *delay > LONGEST_DELAY) {
             return Err(ReplayError::TooSlow(name));
@@ -136,7 +137,13 @@ impl<'a> World<'a> {
             self.start_jobs();
         }
         let Self { records: jobs, cut_off, pool, setup, .. } = self;
-        Ok(Run { jobs, instances: self.fleet.close(self.now), billing: setup.billing, slots: pool.slots, cut_off })
+        Ok(Run {
+            jobs,
+            instances: self.fleet.close(self.now),
+            billing: setup.billing,
+            slots: pool.slots.0 as u32,
+            cut_off,
+        })
     }
 
     fn tick(&mut self, scaler: &mut dyn Scaler) {
@@ -279,8 +286,8 @@ impl World<'_> {
     }
 }
 
-fn routes(trace: &Trace, pool: &Pool) -> Result<Vec<usize>, ReplayError> {
-    let names: Vec<&str> = pool.queues.iter().map(|queue| queue.source.name()).collect();
+fn routes(trace: &Trace, pool: &PoolSettings) -> Result<Vec<usize>, ReplayError> {
+    let names: Vec<&str> = pool.queues.iter().map(|queue| queue.name.as_str()).collect();
     let route = |name: &String| match names.iter().position(|known| known == name) {
         Some(queue) => Ok(queue),
         None if names.len() == 1 => Ok(0),

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Config, FleetConfig};
 use headcount_core::{Control, Failure, FailureKind};
 use headcount_engine::{Engine, timed};
+use headcount_runtime::Config;
 use tokio::time::{Instant, sleep};
 
 use super::{Attributes, network, warnings};
@@ -26,7 +26,7 @@ pub(super) async fn install(
     let (toml, file_problem) = persist(end, async || put_in_force(stack, source, network).await).await?;
     let mut notices = Vec::from_iter(file_problem.map(|it| format!("the last good configuration stays: {it}")));
     let engine = stack.engine(&toml).await?;
-    let groups = engine.pools().filter(|it| !it.pool.dry_run && matches!(it.pool.fleet, FleetConfig::Asg(_)));
+    let groups = engine.pools().filter(|it| !it.pool.dry_run && it.pool.fleet.abilities.has_lasting_settings);
     for connected in groups.take(MOST_TAGGED) {
         let tag = Control::Owner(Some(stack.id.clone()));
         persist(end, async || timed(connected.fleet.configure(&tag)).await).await?;

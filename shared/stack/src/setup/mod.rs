@@ -57,7 +57,7 @@ async fn handle(stack: &Stack, event: &Value, end: Instant) -> Result<Attributes
         (_, true) => Ok(Attributes::new()),
         (_, false) => {
             let parameters = Deserialize::deserialize(&properties["Parameters"]).map_err(malformed)?;
-            settings::resolve(stack, &parameters).map_err(Failure::refused)
+            settings::resolve(stack, &parameters)
         }
     }
 }

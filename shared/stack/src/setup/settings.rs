@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{ConfigError, Pool, QueueSource, Rule, SqsAddress};
+use headcount_aws::sqs::SqsAddress;
+use headcount_core::Failure;
+use headcount_core::spec::{Pool, Rule};
 use headcount_core::time::parse_duration;
 
 use super::Attributes;
@@ -12,17 +14,16 @@ use crate::parameters::Parameters;
 
 const DEFAULT_ALARM_WAIT: Duration = Duration::from_secs(900);
 
-pub(super) fn resolve(stack: &Stack, parameters: &Parameters) -> Result<Attributes, ConfigError> {
-    let (source, config) = parameters.source(&stack.name, &stack.table)?;
+pub(super) fn resolve(stack: &Stack, parameters: &Parameters) -> Result<Attributes, Failure> {
+    let (source, config) = parameters.source(&stack.name, &stack.table).map_err(Failure::refused)?;
     let pool = config.as_ref().and_then(|config| config.pools.values().next());
-    let home = Home::of(&stack.id)?;
-    let queues = pool.iter().flat_map(|pool| &pool.queues).filter_map(|queue| match &queue.source {
-        QueueSource::Sqs(queue) => Some(home.queue_arn(&queue.url)),
-        _ => None,
-    });
-    let audit_queue = pool.and_then(|pool| pool.audit_queue.as_deref());
+    let home = Home::of(&stack.id).map_err(Failure::refused)?;
+    let backends = config.as_ref().and_then(|config| config.backends.values().next());
+    let queues = backends.iter().flat_map(|backends| &backends.queues).filter_map(|queue| queue.as_sqs());
+    let queues = queues.map(|queue| home.queue_arn(&queue.url));
+    let audit_queue = backends.and_then(|backends| backends.audit_queue.as_deref());
     Ok(Attributes::from([
-        ("Source", serde_json::to_string(&source).map_err(|error| error.to_string())?),
+        ("Source", serde_json::to_string(&source).map_err(Failure::refused)?),
         ("PoolName", pool.map(|pool| pool.name.clone()).unwrap_or_default()),
         ("QueueArns", queues.collect::<Vec<_>>().join(",")),
         ("AuditQueueArn", audit_queue.map(|queue| home.queue_arn(queue)).unwrap_or_default()),
@@ -31,9 +32,9 @@ pub(super) fn resolve(stack: &Stack, parameters: &Parameters) -> Result<Attribut
     ]))
 }
 
-fn alarm_wait(parameters: &Parameters, pool: Option<&Pool>) -> Result<Duration, String> {
+fn alarm_wait(parameters: &Parameters, pool: Option<&Pool>) -> Result<Duration, Failure> {
     match (parameters.given("AlarmWait"), pool.map(|pool| &pool.rule)) {
-        (Some(text), _) => parse_duration(text).map_err(|problem| format!("AlarmWait: {problem}")),
+        (Some(text), _) => parse_duration(text).map_err(|problem| Failure::refused(format!("AlarmWait: {problem}"))),
         (None, Some(Rule::WaitTarget(rule))) => Ok(2 * rule.wait.0),
         (None, Some(Rule::ItemAge(rule))) => Ok(2 * rule.max_age.0),
         (None, _) => Ok(DEFAULT_ALARM_WAIT),

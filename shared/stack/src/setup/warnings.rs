@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use headcount_core::config::Config;
 use headcount_engine::{Advice, Connected, Engine, Severity};
+use headcount_runtime::Config;
 use tokio::time::{Instant, timeout_at};
 
 use super::brief;
@@ -35,7 +35,7 @@ pub(super) async fn gather(
     advice.sort_by_key(|advice| advice.severity != Severity::Error);
 
     let mut warnings = first;
-    warnings.extend(config.warnings());
+    warnings.extend(config.warnings().iter().map(ToString::to_string));
     warnings.extend(advice.iter().map(|advice| format!("{}; {}", advice.problem, advice.fix)));
     if inspected < pools.len() {
         let (all, name) = (pools.len(), &stack.name);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::Pool;
+use headcount_core::spec::Pool;
 use tokio::time::Instant;
 
 use crate::Promise;
@@ -42,8 +42,7 @@ pub fn job_may_start(cloud: &mut Cloud, pool: &str, id: &str, job: &HeldJob) {
 }
 
 fn profile_allows(cloud: &mut Cloud, pool: &Pool, id: &str, queue: &str) {
-    let lane =
-        pool.lanes.iter().find(|lane| lane.queues.iter().any(|&index| pool.queues[index].source.name() == queue));
+    let lane = pool.lanes.iter().find(|lane| lane.queues.iter().any(|&index| pool.queues[index].name == queue));
     let Some(profile) = lane.and_then(|lane| lane.profile.as_ref()) else { return };
     let (now, fleet) = (cloud.now(), cloud.fleet(&pool.name));
     let of_queue = |instance: &Instance| instance.jobs.iter().filter(|job| job.queue == queue).count() as u32;
@@ -69,9 +68,9 @@ pub fn size_is_within_limits(cloud: &mut Cloud, pool: &str, from: u32, sent: Ins
     let (to, removed) = (fleet.desired, fleet.operations.removed(sent));
 
     // The size that our call knew of may be the one before a person lowered it, or one that a person has just set.
-    let too_many = to > limits.max && to > from + removed + fleet.operations.added(sent);
+    let too_many = to > limits.max.0 && to > from + removed + fleet.operations.added(sent);
     // In a budget, a min may have to wait for another pool to drain.
-    let too_few = to + removed < limits.min && (to < from || limits.budget.is_none());
+    let too_few = to + removed < limits.min.0 && (to < from || limits.budget.is_none());
     let launches = to > (from + removed).max(fleet.live().count() as u32);
     if too_many || too_few {
         cloud.violation(Promise::Limits, format!("we resized {pool} from {from} to {to}, out of its bounds"));
@@ -79,7 +78,7 @@ pub fn size_is_within_limits(cloud: &mut Cloud, pool: &str, from: u32, sent: Ins
     let Some(budget) = &limits.budget else { return };
     let others = cloud.fleets.iter().filter(|(name, _)| *name != pool);
     let others: u32 = others.map(|(_, other)| other.desired.saturating_sub(other.operations.added(sent))).sum();
-    if launches && to + others > scenario.config.budgets[budget].max {
+    if launches && to + others > scenario.config.budgets[budget].0 {
         cloud.violation(Promise::Limits, format!("we grew {pool} to {to}, beside {others} others in its budget"));
     }
 }

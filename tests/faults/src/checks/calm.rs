@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Pool, Rule};
+use headcount_core::spec::{Pool, Rule};
 use headcount_store::{AgentBook, agent_key};
 use tokio::time::Instant;
 
@@ -18,16 +18,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20 * 60);
 pub fn no_job_starves(cloud: &mut Cloud, calm_since: Instant) {
     let scenario = cloud.scenario.clone();
     for pool in scenario.config.pools.values() {
-        let oldest = pool.queues.iter().filter_map(|queue| cloud.queues[queue.source.name()].oldest()).min();
+        let oldest = pool.queues.iter().filter_map(|queue| cloud.queues[&queue.name].oldest()).min();
         let Some(since) = oldest.map(|oldest| oldest.max(calm_since).max(cloud.troubled_until)) else { continue };
         let total: u32 = cloud.fleets.values().map(|fleet| fleet.desired).sum();
         let fleet = &cloud.fleets[&pool.name];
-        let has_room = fleet.desired < pool.max.min(scenario.largest_size)
-            && pool.budget.as_ref().is_none_or(|budget| total < scenario.config.budgets[budget].max);
+        let has_room = fleet.desired < pool.max.0.min(scenario.largest_size)
+            && pool.budget.as_ref().is_none_or(|budget| total < scenario.config.budgets[budget].0);
         let since = since.max(fleet.watch.full_at.unwrap_or(since));
         let has_worked = |it: &Instance| !it.jobs.is_empty() || it.worked_at.is_some_and(|at| at > since);
         let heeds_age = matches!(pool.rule, Rule::QueueSize(_)) && !pool.has_profiles();
-        let all_are_full = fleet.live().all(|instance| instance.jobs.len() as u32 == pool.slots);
+        let all_are_full = fleet.live().all(|instance| instance.jobs.len() as u64 == pool.slots.0);
         let is_neglected = !fleet.instances.iter().any(has_worked) || (heeds_age && all_are_full);
         if !has_room {
             cloud.fleet(&pool.name).watch.full_at = Some(Instant::now());
@@ -65,8 +65,8 @@ fn unsettled_fleet(cloud: &Cloud, pool: &Pool) -> Option<String> {
         (it.is_at_work() && it.jobs.is_empty()) || (it.never_comes_up() && !scenario.mode.has_agents())
     };
     let sound = fleet.instances.iter().filter(is_sound).count() as u32;
-    let needs_worker = cloud.queues[pool.queues[0].source.name()].counts(scenario.broker_needs_worker).needs_worker;
-    let least = pool.min.max(needs_worker.into());
+    let needs_worker = cloud.queues[&pool.queues[0].name].counts(scenario.broker_needs_worker).needs_worker;
+    let least = pool.min.0.max(needs_worker.into());
     // A wait target that is shorter than a boot keeps one spare for hours after the last job.
     let most = least.max(matches!(pool.rule, Rule::WaitTarget(_)).into());
     let (name, desired, all) = (&pool.name, fleet.desired, fleet.instances.len() as u32);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::config::{Pool, Rule};
+use headcount_core::spec::{Pool, Rule};
 use headcount_core::{Action, Cause, Limit, Reason, Worker, WorkerId};
 use headcount_engine::{Decision, Effect, PoolReport};
 use headcount_protocol::Swap;
@@ -117,7 +117,7 @@ fn busy_fleet_is_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
             Action::Resize { from, to, .. }
                 if !cloud.scenario.mode.has_agents()
                     && to < from
-                    && Some(u64::from(to * pool.slots)) < summary.running =>
+                    && Some(u64::from(*to) * pool.slots.0) < summary.running =>
             {
                 broken.push(format!("{} was shrunk to {to} under {:?} running jobs", pool.name, summary.running));
             }
@@ -128,11 +128,11 @@ fn busy_fleet_is_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
 }
 
 fn note_demand(cloud: &mut Cloud, pool: &Pool) {
-    let has_jobs = cloud.queues[pool.queues[0].source.name()].left() > 0;
+    let has_jobs = cloud.queues[&pool.queues[0].name].left() > 0;
     let total: u32 = cloud.fleets.values().map(|fleet| fleet.desired.max(fleet.live().count() as u32)).sum();
-    let is_overdrawn = pool.budget.as_ref().is_some_and(|budget| total > cloud.scenario.config.budgets[budget].max);
+    let is_overdrawn = pool.budget.as_ref().is_some_and(|budget| total > cloud.scenario.config.budgets[budget].0);
     let fleet = cloud.fleet(&pool.name);
-    let is_short = (fleet.live().filter(|instance| instance.is_at_work()).count() as u32) < pool.min;
+    let is_short = (fleet.live().filter(|instance| instance.is_at_work()).count() as u32) < pool.min.0;
     // A wait target may want spares at any time.
     if has_jobs || is_short || is_overdrawn || matches!(pool.rule, Rule::WaitTarget(_)) {
         fleet.watch.wanted_more_at = Some(Instant::now());
@@ -151,7 +151,7 @@ fn budget_evicts_for_a_cause(cloud: &mut Cloud, pool: &Pool, decision: &Decision
     let is_wanted = others.any(|(_, other)| other.watch.wanted_more_at.is_some_and(|at| at.elapsed() < DEMAND_LINGERS));
     let config = &cloud.scenario.config;
     let is_outranked = config.pools.values().any(|other| other.priority > pool.priority);
-    let fair_share = config.budgets["all"].max / config.pools.len() as u32;
+    let fair_share = config.budgets["all"].0 / config.pools.len() as u32;
     if !is_wanted || (!is_outranked && summary.max < fair_share.min(summary.asked.unwrap_or(0))) {
         let what = format!("{} was cut to {} for a pool that had no claim to the rest", pool.name, summary.max);
         cloud.violation(Promise::KeepsWhatItNeeds, what);

@@ -1,14 +1,14 @@
 //! How the fleet's workers are paid for.
 
 use crate::Billing;
-use crate::config::Release;
 use crate::release::window::Window;
 use crate::situation::Situation;
+use crate::spec::Release;
 
 /// Whether a launch commits most of an hour. An empty fleet does not say.
 pub(super) fn is_hourly(situation: &Situation) -> Option<bool> {
     let workers = &situation.fleet.workers;
-    if situation.pool.release() == Release::Minute55 {
+    if situation.pool.release == Release::Minute55 {
         return Some(true);
     }
     let hourly = workers.iter().filter(|worker| worker.billing == Billing::Hourly).count();
@@ -19,7 +19,7 @@ pub(super) fn is_hourly(situation: &Situation) -> Option<bool> {
 /// the midst of one. To let them go would save nothing, and to launch them again would cost another hour.
 pub(super) fn paid_for(situation: &Situation) -> u32 {
     let &Situation { pool, fleet, now, .. } = situation;
-    if pool.release() != Release::WhenIdle {
+    if pool.release != Release::WhenIdle {
         return 0;
     }
     let hourly = fleet.workers.iter().filter(|worker| worker.is_live() && worker.billing == Billing::Hourly);

@@ -2,8 +2,8 @@
 
 use headcount_protocol::WAIT_EDGES;
 
-use crate::config::WaitTarget;
 use crate::situation::Situation;
+use crate::spec::WaitTarget;
 
 /// The job time to assume when none is given or measured.
 const UNKNOWN_JOB_TIME: f64 = 60.0;
@@ -51,7 +51,7 @@ impl Terms {
             elapsed,
             tick,
             guess: rule.job_time.map_or(UNKNOWN_JOB_TIME, |span| span.0.as_secs_f64()),
-            idle_time: pool.idle_time.0.as_secs_f64(),
+            idle_time: pool.idle_time.as_secs_f64(),
             hourly,
         }
     }

@@ -16,7 +16,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headcount_core::config::Config;
+use headcount_config::simulated::Config;
 use headcount_engine::{History, PoolBook, StoredConfig};
 use headcount_store::{AgentBook, Item, Store};
 use serde::Serialize;

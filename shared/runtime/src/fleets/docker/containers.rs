@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
-use headcount_core::config::{DockerFleet, Pool, StateLocation};
+use headcount_config::StateLocation;
+use headcount_core::spec::Pool;
 use headcount_core::time::since;
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Owner, Timestamp, Victims, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
@@ -14,8 +15,8 @@ use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Engine;
 use super::image::Image;
+use super::{DockerFleet, Engine};
 use crate::context::{Context, locked};
 use crate::failures::{midway, no_such_worker, short};
 use crate::fleets::{POOL, STATE, WORKER_ID, check_listed, mark, tagged};

@@ -2,10 +2,11 @@
 
 mod containers;
 mod image;
+mod settings;
 mod swarm;
 
+use headcount_config::{Address, Pem};
 use headcount_core::Failure;
-use headcount_core::config::{Address, Pem};
 use http::Method;
 use url::Url;
 
@@ -16,6 +17,7 @@ use crate::Context;
 use crate::failures::short;
 use crate::reply::below;
 use crate::web::{Call, Route, Web};
+pub use settings::{DockerFleet, SwarmFleet};
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const TLS_PORT: u16 = 2376;

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use headcount_core::config::{Pool, SwarmFleet};
+use headcount_core::spec::Pool;
 use headcount_core::{Control, Failure, FleetReading, Timestamp, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Engine;
+use super::{Engine, SwarmFleet};
 use crate::Context;
 use crate::failures::short;
 use crate::fleets::mark::{self, Mark};

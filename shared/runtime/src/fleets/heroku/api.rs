@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use headcount_core::config::HerokuFleet;
 use headcount_core::{Failure, FailureKind, Timestamp};
-use headcount_engine::ExposeSecret;
 use http::{Method, StatusCode};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::Instant;
 use url::Url;
 
+use super::HerokuFleet;
 use crate::context::{Context, locked};
 use crate::fleets::check_listed;
 use crate::reply::{Reply, below};

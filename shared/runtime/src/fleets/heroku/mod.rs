@@ -1,11 +1,12 @@
 //! One process type of a Heroku app.
 
 mod api;
+mod settings;
 
 use std::sync::Mutex;
 
 use async_trait::async_trait;
-use headcount_core::config::{HerokuFleet, Pool};
+use headcount_core::spec::Pool;
 use headcount_core::time::Friendly;
 use headcount_core::{Failure, FleetReading, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
@@ -14,6 +15,7 @@ use super::{in_number_order, worker};
 use crate::context::{Context, locked};
 use crate::failures::{no_such_worker, short};
 use api::{Api, App, Dyno, Formation};
+pub use settings::HerokuFleet;
 
 pub struct Heroku {
     api: Api,
@@ -100,7 +102,7 @@ impl Fleet for Heroku {
         let Ok(formation) = self.formation(&app) else { return Vec::new() };
         let (process, life) = (&formation.process, self.api.reading_life());
         let mut advice = Vec::new();
-        if allows_one_dyno(formation) && pool.max > 1 {
+        if allows_one_dyno(formation) && pool.max.0 > 1 {
             advice.push(Advice::warning(
                 format!("{process} runs on {} dynos, of which Heroku allows one", formation.size),
                 "move it to Standard dynos, or set max = 1",

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use headcount_core::Failure;
-use headcount_core::config::KubernetesFleet;
-use headcount_engine::{ExposeSecret, SecretString};
 use http::{Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
+use super::KubernetesFleet;
 use crate::context::{Context, Kept};
 use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, root_cause, too_large, too_slow};
 use crate::reply::{Reply, below};

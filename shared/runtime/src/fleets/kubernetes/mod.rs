@@ -4,10 +4,11 @@ mod advice;
 mod cluster;
 mod pod;
 mod release;
+mod settings;
 mod workload;
 
 use async_trait::async_trait;
-use headcount_core::config::{KubernetesFleet, Pool};
+use headcount_core::spec::Pool;
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Victims};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 
@@ -16,6 +17,7 @@ use super::mark::{self, Mark};
 use crate::Context;
 use cluster::Cluster;
 use pod::Pod;
+pub use settings::KubernetesFleet;
 use workload::{Kind, Workload};
 
 /// Marking loses a race with any other change, the controller's own too.

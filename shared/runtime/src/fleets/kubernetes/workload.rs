@@ -1,12 +1,12 @@
 //! A Deployment or a StatefulSet as the API server has it, and the changes that can be made to it.
 
 use headcount_core::Failure;
-use headcount_core::config::KubernetesFleet;
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
+use super::KubernetesFleet;
 use super::cluster::{Cluster, Namespace};
 use super::pod::{Controller, Pod};
 use crate::failures::short;

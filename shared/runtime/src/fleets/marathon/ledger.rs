@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use headcount_config::StateLocation;
 use headcount_core::Timestamp;
-use headcount_core::config::StateLocation;
 use serde::{Deserialize, Serialize};
 
 use crate::context::locked;

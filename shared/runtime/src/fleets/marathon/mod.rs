@@ -3,15 +3,17 @@
 //! Only a deployment of our own is ever replaced, and only once it has outlasted the boot deadline.
 
 mod ledger;
+mod settings;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::config::{MarathonFleet, Pool};
+use headcount_core::spec::Pool;
 use headcount_core::time::since;
 use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
-use headcount_engine::{Advice, ExposeSecret, Fleet, FleetExtras};
+use headcount_engine::{Advice, Fleet, FleetExtras};
 use http::{Method, StatusCode};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -21,6 +23,7 @@ use crate::failures::no_such_worker;
 use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
 use ledger::{Ledger, OwnDeployment};
+pub use settings::MarathonFleet;
 
 /// How long a release waits for its own deployment, so that the next release need not wait for the next tick.
 const DEPLOYMENT_WAIT: Duration = Duration::from_secs(3);
@@ -90,7 +93,7 @@ impl Marathon {
             settings: settings.clone(),
             web: Web::new("Marathon", Route::trusting(&settings.ca_file), context),
             ledger: Ledger::new(&context.state, &pool.name),
-            boot_deadline: pool.boot_deadline.0,
+            boot_deadline: pool.boot_deadline,
         }
     }
 

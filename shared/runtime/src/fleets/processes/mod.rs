@@ -1,6 +1,7 @@
 //! Copies of a command on this machine. They outlive the daemon, are asked to stop, and are never killed.
 
 mod roster;
+mod settings;
 mod supervisor;
 mod system;
 
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use headcount_core::config::{Pool, ProcessFleet, StateLocation, Variables};
+use headcount_config::{StateLocation, Variables};
+use headcount_core::spec::Pool;
 use headcount_core::{Failure, FleetReading, Victims, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use nix::unistd::{AccessFlags, access};
@@ -18,6 +20,7 @@ use nix::unistd::{AccessFlags, access};
 use super::{POOL, STATE, worker};
 use crate::Context;
 use roster::{Record, Roster};
+pub use settings::ProcessFleet;
 use supervisor::Supervisor;
 use system::{TICKS_A_SECOND, ticks_by_group};
 

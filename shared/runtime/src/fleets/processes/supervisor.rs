@@ -5,10 +5,11 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 
+use headcount_config::Variables;
 use headcount_core::Failure;
-use headcount_core::config::{ProcessFleet, Variables};
 use tokio::process::Command;
 
+use super::ProcessFleet;
 use super::roster::{Record, Roster};
 use super::system::ask_to_stop;
 use crate::failures::{midway, no_such_worker};

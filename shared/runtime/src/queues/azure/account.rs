@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use headcount_core::config::{Address, AzureQueue};
+use headcount_config::Address;
 use headcount_core::time::since;
 use headcount_core::{Failure, Timestamp};
-use headcount_engine::{Advice, ExposeSecret};
+use headcount_engine::Advice;
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::fmt::rfc2822::DateTimePrinter;
+use secrecy::ExposeSecret;
 use sha2::Sha256;
 use url::{Url, form_urlencoded};
 
+use super::AzureQueue;
 use super::identity::ManagedIdentity;
 use crate::Context;
 use crate::reply::below;

@@ -3,12 +3,13 @@
 use std::env::var;
 use std::sync::Arc;
 
-use headcount_core::config::{Address, AzureQueue};
+use headcount_config::Address;
 use headcount_core::{Failure, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::AzureQueue;
 use crate::Context;
 use crate::web::{Call, Route, Web};
 

@@ -2,9 +2,10 @@
 
 mod account;
 mod identity;
+mod settings;
 
 use async_trait::async_trait;
-use headcount_core::config::{AzureQueue, Pool, WorkerMode};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use jiff::fmt::rfc2822::DateTimeParser;
@@ -16,6 +17,7 @@ use crate::reply::Reply;
 use crate::web::{Route, Web};
 use account::Account;
 use identity::ManagedIdentity;
+pub use settings::AzureQueue;
 
 /// The most that one peek shows.
 const PEEK: usize = 32;

@@ -1,6 +1,6 @@
 //! What will go wrong with a queue: consumers that hide their jobs, and settings that defeat scaling.
 
-use headcount_core::config::{Pool, Rule, WorkerMode};
+use headcount_core::spec::{Pool, Rule, WorkerMode};
 use headcount_engine::Advice;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -54,7 +54,7 @@ pub async fn on(api: &Api, pool: &Pool) -> Vec<Advice> {
         }
     }
     let held = queue.messages_unacknowledged.unwrap_or(0);
-    let prefetched = consumers.len() as u64 * u64::from(pool.slots) * (CELERY_PREFETCH + 1);
+    let prefetched = consumers.len() as u64 * pool.slots.0 * (CELERY_PREFETCH + 1);
     if celery.is_some() && !consumers.is_empty() && held > prefetched {
         advice.push(Advice::warning(
             format!("Celery's workers hold {held} tasks of {name:?}; those that are not due yet count as running"),
@@ -64,7 +64,7 @@ pub async fn on(api: &Api, pool: &Pool) -> Vec<Advice> {
     if acknowledging().any(|consumer| consumer.prefetch_count == Some(0)) {
         advice.push(Advice::warning(
             format!("a consumer of {name:?} has no prefetch limit, so it takes the backlog and new workers get none"),
-            format!("set the consumers' prefetch count to the pool's slots ({})", pool.slots),
+            format!("set the consumers' prefetch count to the pool's slots ({})", pool.slots.0),
         ));
     }
     if queue.auto_delete == Some(true) || queue.exclusive == Some(true) || queue.arguments.x_expires.is_some() {
@@ -73,7 +73,7 @@ pub async fn on(api: &Api, pool: &Pool) -> Vec<Advice> {
             "declare it without auto-delete, exclusive and x-expires, or keep min at 1 or more",
         ));
     }
-    if queue.arguments.x_single_active_consumer == Some(true) && pool.max > 1 {
+    if queue.arguments.x_single_active_consumer == Some(true) && pool.max.0 > 1 {
         advice.push(Advice::warning(format!("{name:?} delivers to one consumer at a time"), "set max = 1"));
     }
     if matches!(pool.rule, Rule::ItemAge(_)) && queue.kind.as_deref() == Some("quorum") {

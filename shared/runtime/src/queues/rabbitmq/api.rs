@@ -1,10 +1,10 @@
 //! The calls of RabbitMQ's management API.
 
 use headcount_core::Failure;
-use headcount_core::config::RabbitQueue;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::RabbitQueue;
 use crate::Context;
 use crate::failures::short;
 use crate::reply::{Reply, below};

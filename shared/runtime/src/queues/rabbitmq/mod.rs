@@ -2,11 +2,12 @@
 
 mod advice;
 mod api;
+mod settings;
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use headcount_core::config::{Pool, RabbitQueue};
+use headcount_core::spec::Pool;
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use serde::Deserialize;
@@ -15,6 +16,7 @@ use super::{age_of, from_epoch};
 use crate::Context;
 use crate::failures::short;
 use api::{Api, Consumer};
+pub use settings::RabbitQueue;
 
 pub struct RabbitMq {
     api: Api,

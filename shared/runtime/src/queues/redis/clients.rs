@@ -1,9 +1,8 @@
 //! The server's connections, which show a worker that says nothing.
 
-use headcount_core::config::RedisQueue;
 use redis::pipe;
 
-use super::Session;
+use super::{RedisQueue, Session};
 
 pub struct Client {
     pub name: String,

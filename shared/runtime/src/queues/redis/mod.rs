@@ -5,13 +5,14 @@ mod celery;
 mod clients;
 mod rq;
 mod server;
+mod settings;
 mod sidekiq;
 mod stream;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use headcount_core::config::{Pool, RedisLayout, RedisQueue, WorkerMode};
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::{Failure, QueueReading, Timestamp};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use redis::pipe;
@@ -21,6 +22,7 @@ use crate::Context;
 use crate::failures::{REPLY_TIME, too_slow};
 use celery::Heartbeats;
 use server::{Server, Session};
+pub use settings::{RedisLayout, RedisQueue};
 
 /// A delayed job is due soon from this many seconds before its time.
 const DUE_SOON_S: i64 = 120;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use headcount_core::config::RedisQueue;
 use headcount_core::{Failure, QueueReading, Timestamp};
 use redis::pipe;
 
-use super::{DUE_SOON_S, Session, clients};
+use super::{DUE_SOON_S, RedisQueue, Session, clients};
 use crate::failures::short;
 
 pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueReading, Failure> {

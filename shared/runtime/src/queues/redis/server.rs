@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use headcount_core::config::{RedisLayout, RedisQueue};
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::ExposeSecret;
 use redis::aio::{MultiplexedConnection, PubSub, PubSubStream};
 use redis::{AsyncConnectionConfig, ErrorKind, FromRedisValue, Pipeline, RedisConnectionInfo, RedisError, pipe};
+use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::io::InspectReader;
 
+use super::{RedisLayout, RedisQueue};
 use crate::context::{Context, Kept};
 use crate::failures::{Hidden, short, too_large};
 use crate::tls;

@@ -1,13 +1,12 @@
 //! A Sidekiq queue.
 
-use headcount_core::config::RedisQueue;
 use headcount_core::{Failure, OldestAge, QueueReading, Timestamp};
 use headcount_engine::QueueExtras;
 use redis::pipe;
 use serde::Deserialize;
 
 use super::bodies::{self, Pager, too_many};
-use super::{DUE_SOON_S, Session, count_delayed};
+use super::{DUE_SOON_S, RedisQueue, Session, count_delayed};
 use crate::failures::short;
 use crate::queues::{age_of, from_epoch};
 

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use headcount_core::config::RedisQueue;
 use headcount_core::{Failure, OldestAge, QueueReading, Timestamp};
 use headcount_engine::QueueExtras;
 use redis::{FromRedisValue, Value, pipe};
 
-use super::Session;
 use super::bodies::{Pager, too_many};
+use super::{RedisQueue, Session};
 use crate::queues::age_of;
 
 /// What XINFO says of a group or of a consumer.

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use cases::{Case, Load, Result, Suite};
-use headcount_core::config::WorkerMode;
+use headcount_core::spec::WorkerMode;
 use headcount_simulator::peers::Peer;
 use headcount_simulator::{Score, Setup, replay, wait_target_pool};
 
@@ -73,8 +73,8 @@ fn run() -> Result<()> {
 
 fn ours(load: &Load, target: Duration, setup: Setup, handicap: Handicap) -> Result<Score> {
     let guess = handicap.guess.map(|factor| Duration::from_secs_f64(factor * load.trace.mean_duration_s()));
-    let mut pool = wait_target_pool(target, guess)?;
-    pool.workers = handicap.workers;
+    let pool = wait_target_pool(target, guess)?.edited(|pool| pool.workers = handicap.workers);
+    let pool = pool.map_err(headcount_config::ConfigError::from)?;
     Ok(replay(&load.trace, &pool, &Setup { counts_late: handicap.counts_late, ..setup })?.score())
 }
 

@@ -10,7 +10,6 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use headcount_core::Failure;
-use headcount_core::config::RedisQueue;
 use redis::aio::PubSubStream;
 use redis::pipe;
 use serde::Deserialize;
@@ -19,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::context::locked;
 use crate::failures::short;
-use crate::queues::redis::{Server, clients};
+use crate::queues::redis::{RedisQueue, Server, clients};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 const LISTENING_TIME: Duration = Duration::from_secs(3);

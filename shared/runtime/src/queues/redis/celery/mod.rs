@@ -5,13 +5,12 @@ mod heartbeats;
 
 use std::collections::HashMap;
 
-use headcount_core::config::RedisQueue;
 use headcount_core::{Failure, QueueReading, Timestamp};
 use redis::pipe;
 use serde::Deserialize;
 
 use super::bodies::{Pager, too_many};
-use super::{Session, count_delayed};
+use super::{RedisQueue, Session, count_delayed};
 pub use heartbeats::Heartbeats;
 
 #[derive(Default, Deserialize)]

@@ -1,0 +1,166 @@
+//! Turns a pool's table into a checked pool, with every default filled in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use headcount_core::redact::quoted;
+use headcount_core::spec::*;
+use headcount_core::{HourlyPrice, Slots, Workers};
+use toml::Table;
+
+use crate::file::{FIRST_BOOT_GUESS, PoolTable, QueueShare};
+use crate::kinds::{self, Backends, Comparable, FleetSettings, Kind, Kinds, QueueSettings};
+use crate::wording;
+
+/// What all the pools of a file are read with.
+pub(crate) struct Reader<'a, K: Kinds> {
+    pub queue_kinds: Vec<Kind<K::Queue>>,
+    pub fleet_kinds: Vec<Kind<K::Fleet>>,
+    pub interval: Duration,
+    pub profiles: &'a BTreeMap<String, Arc<Profile>>,
+}
+
+struct Queue<K: Kinds> {
+    spec: QueueSpec,
+    settings: Box<K::Queue>,
+    share: QueueShare,
+}
+
+impl<K: Kinds> Reader<'_, K> {
+    /// Fails on the first value that cannot be read. What is read but wrong is added to `problems`.
+    pub fn pool(
+        &self,
+        name: &str,
+        table: PoolTable,
+        problems: &mut Problems,
+    ) -> Result<(PoolSettings, Backends<K>), Problem> {
+        let (fleet, fleet_settings) = self.fleet(name, table.fleet.0).map_err(|it| it.within(Step::key("fleet")))?;
+        let mut queues = Vec::new();
+        for (index, queue) in table.queues.into_iter().enumerate() {
+            queues.push(self.queue(queue.0).map_err(|it| it.within(Step::Item { list: "queues", index }))?);
+        }
+        let rule = table.rule.map_or_else(|| Ok(Rule::default()), rule).map_err(|it| it.within(Step::key("rule")))?;
+        let workers = table.workers.ok_or_else(workers_missing)?;
+
+        problems.within(Step::key("fleet"), |problems| fleet_settings.check(problems));
+        // A longer list is refused whole, and comparing its queues would take long.
+        let first_queues = &queues[..queues.len().min(MAX_QUEUES_PER_POOL)];
+        check_queues(first_queues, workers, problems);
+        let lanes = self.lanes(first_queues, problems);
+        let (queues, queue_settings): (Vec<_>, Vec<_>) = queues.into_iter().map(|it| (it.spec, it.settings)).unzip();
+        if let Some(address) = &table.audit_queue {
+            K::check_audit_queue(address, &queue_settings, problems);
+        }
+
+        let settings = PoolSettings {
+            name: name.to_owned(),
+            interval: self.interval,
+            release: table.release.unwrap_or(default_release(&rule, workers, &fleet)),
+            round_to_zones: table.round_to_zones.unwrap_or(fleet.abilities.defaults_to_whole_zones),
+            fleet,
+            queues,
+            lanes,
+            rule,
+            min: Workers(table.min),
+            max: Workers(table.max),
+            slots: Slots(table.slots.into()),
+            workers,
+            idle_time: table.idle_time.0,
+            boot_time: table.boot_time.map_or(FIRST_BOOT_GUESS.min(table.boot_deadline.0), |time| time.0),
+            boot_deadline: table.boot_deadline.0,
+            unreadable_floor: table.unreadable_floor.map(Workers),
+            schedule: table.schedule,
+            budget: table.budget,
+            weight: table.weight,
+            priority: table.priority,
+            hourly_price: table.hourly_price.map(HourlyPrice),
+            dry_run: table.dry_run,
+        };
+        Ok((settings, Backends { fleet: fleet_settings, queues: queue_settings, audit_queue: table.audit_queue }))
+    }
+
+    fn fleet(&self, pool: &str, mut table: Table) -> Result<(FleetSpec, Box<K::Fleet>), Problem> {
+        let kind = kinds::named_in(&mut table, &self.fleet_kinds)?;
+        let mut settings = kind.read(table)?;
+        settings.name_after(pool);
+        let identity = format!("{} {}", kind.name, settings.identity());
+        Ok((FleetSpec { kind: kind.name, identity, abilities: settings.abilities() }, settings))
+    }
+
+    fn queue(&self, table: Table) -> Result<Queue<K>, Problem> {
+        let (share, mut own): (Table, Table) =
+            table.into_iter().partition(|(key, _)| key == "profile" || key == "weight");
+        let kind = kinds::named_in(&mut own, &self.queue_kinds)?;
+        let settings = kind.read(own)?;
+        let spec = QueueSpec {
+            name: settings.name().to_owned(),
+            kind: kind.name,
+            identity: format!("{} {} {}", kind.name, settings.name(), settings.server()),
+            abilities: settings.abilities(),
+        };
+        Ok(Queue { spec, settings, share: wording::read_table(share)? })
+    }
+
+    fn lanes(&self, queues: &[Queue<K>], problems: &mut Problems) -> Vec<Lane> {
+        let mut lanes: Vec<Lane> = Vec::new();
+        for (index, Queue { spec, share, .. }) in queues.iter().enumerate() {
+            let Some(name) = share.profile.as_deref() else {
+                let name = format!("queue:{}", spec.name).into();
+                lanes.push(Lane { name, queues: vec![index], profile: None, weight: share.weight.unwrap_or(1) });
+                continue;
+            };
+            if let Some(lane) = lanes.iter_mut().find(|lane| *lane.name == *name) {
+                lane.queues.push(index);
+            } else if let Some(profile) = self.profiles.get(name) {
+                let weight = profile.weight;
+                lanes.push(Lane { name: name.into(), queues: vec![index], profile: Some(Arc::clone(profile)), weight });
+            } else {
+                problems.0.push(wording::undefined("profile", name, "profiles"));
+            }
+        }
+        lanes
+    }
+}
+
+/// Serde's own tagged enums lose the name of a key whose value is wrong.
+fn rule(mut table: Table) -> Result<Rule, Problem> {
+    let kind = Rule::KINDS[kinds::take_kind(&mut table, &Rule::KINDS)?];
+    wording::read_table(Table::from_iter([(kind.to_owned(), table.into())]))
+}
+
+fn default_release(rule: &Rule, workers: WorkerMode, fleet: &FleetSpec) -> Release {
+    match rule {
+        _ if workers == WorkerMode::SelfProtecting => Release::WhenIdle,
+        Rule::WaitTarget(_) => Release::Auto,
+        _ if fleet.abilities.defaults_to_minute_55 => Release::Minute55,
+        _ => Release::WhenIdle,
+    }
+}
+
+fn workers_missing() -> Problem {
+    let choices = WorkerMode::CHOICES.map(|(word, meaning)| format!("workers = \"{word}\" if {meaning}"));
+    let fix = format!("add {}", choices.join("; or "));
+    Problem::new(&["workers"], "workers is not set, and a guess could end a running job", fix)
+}
+
+fn check_queues<K: Kinds>(queues: &[Queue<K>], workers: WorkerMode, problems: &mut Problems) {
+    for (index, Queue { spec, settings, share }) in queues.iter().enumerate() {
+        problems.within(Step::Item { list: "queues", index }, |problems| {
+            settings.check(problems);
+            problems.unless_in_range("weight", share.weight.unwrap_or(1), 1, MAX_WEIGHT);
+        });
+        // Agents know a queue by its name alone.
+        let is_same = |other: &Queue<K>| {
+            let is_namesake = workers == WorkerMode::Agent && other.spec.name == spec.name;
+            is_namesake || (*other.settings).equals((**settings).as_any())
+        };
+        if queues[..index].iter().any(is_same) {
+            problems.add(&["queues"], format!("queue {} is listed twice", quoted(&spec.name)), "remove one");
+        }
+        if share.weight.is_some() && share.profile.is_some() {
+            let problem = format!("queue {} has both a weight and a profile", quoted(&spec.name));
+            problems.add(&["queues"], problem, "set the weight in the profile");
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The values that a decision reads and returns.
+
+pub mod spec;

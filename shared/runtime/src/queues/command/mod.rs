@@ -1,0 +1,70 @@
+//! Any program that prints a queue's counts as JSON.
+
+mod settings;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use headcount_config::CommandLine;
+use headcount_core::spec::{Pool, WorkerMode};
+use headcount_core::{Failure, OldestAge, QueueReading};
+use headcount_engine::{Advice, Queue, QueueExtras};
+use serde::Deserialize;
+
+use crate::Context;
+use crate::program::Runner;
+pub use settings::CommandQueue;
+
+pub struct Command {
+    line: CommandLine,
+    runner: Runner,
+}
+
+/// A misspelt `running` would hide jobs, so unknown keys are refused.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Counts {
+    waiting: u64,
+    running: Option<u64>,
+    delayed: Option<u64>,
+    /// Of the delayed jobs, those that are due within minutes.
+    due_soon: Option<u64>,
+    oldest_age_seconds: Option<f64>,
+    #[serde(default)]
+    paused: bool,
+    #[serde(default)]
+    needs_worker: bool,
+}
+
+impl Command {
+    pub fn new(settings: &CommandQueue, context: &Context) -> Self {
+        let CommandQueue { command, env, secrets, .. } = settings.clone();
+        Self { line: command, runner: Runner { context: context.clone(), env, secrets } }
+    }
+}
+
+#[async_trait]
+impl Queue for Command {
+    async fn read(&self, _: QueueExtras) -> Result<QueueReading, Failure> {
+        let Counts { waiting, running, delayed, due_soon, oldest_age_seconds, paused, needs_worker } =
+            self.runner.run(&self.line, &[]).await?.ok()?.json()?;
+        let due_soon = due_soon.unwrap_or(0);
+        let delayed = delayed.unwrap_or(0).max(due_soon);
+        let age = oldest_age_seconds.and_then(|age| Duration::try_from_secs_f64(age).ok()).map(OldestAge::Exact);
+        let due_later = delayed - due_soon;
+        Ok(QueueReading { waiting, running, delayed, due_later, needs_worker, age, paused, ..QueueReading::default() })
+    }
+
+    async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
+        let blind = self.read(QueueExtras::default()).await.is_ok_and(|reading| reading.running.is_none());
+        Vec::from_iter((blind && pool.workers == WorkerMode::Unknown).then(|| {
+            Advice::warning(
+                format!(
+                    "{} prints no count of running jobs, so it never shows that the workers are idle",
+                    self.line.shown()
+                ),
+                "print \"running\" too, or set workers = \"agent\"",
+            )
+        }))
+    }
+}
