@@ -21,6 +21,8 @@ enum Check {
     Templates,
     Python,
     Licences,
+    /// No crate lists a dependency that it does not use.
+    Dependencies,
     Clippy,
     Tests,
 }
@@ -43,6 +45,9 @@ impl Check {
             Self::Licences => {
                 let mut deny = Tool::CargoDeny.install()?.command("cargo-deny");
                 deny.current_dir(workspace_root()).args(["--workspace", "--locked", "check", "licenses"]).run()
+            }
+            Self::Dependencies => {
+                Tool::CargoMachete.install()?.command("cargo-machete").current_dir(workspace_root()).run()
             }
             Self::Clippy => {
                 cargo().args(["clippy", "--workspace", "--locked", "--all-targets", "--", "-D", "warnings"]).run()

@@ -34,10 +34,11 @@ pub enum Tool {
     Kubernetes,
     Azurite,
     CargoDeny,
+    CargoMachete,
 }
 
 impl Tool {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Moto,
         Self::Ministack,
         Self::Sam,
@@ -52,6 +53,7 @@ impl Tool {
         Self::Kubernetes,
         Self::Azurite,
         Self::CargoDeny,
+        Self::CargoMachete,
     ];
 
     /// Installs it under `target/tools` (or `$HEADCOUNT_TOOLS`), unless that is done. Safe to call from many processes.
@@ -71,6 +73,7 @@ impl Tool {
             Self::Kubernetes => "kubernetes",
             Self::Azurite => "azurite",
             Self::CargoDeny => "cargo-deny",
+            Self::CargoMachete => "cargo-machete",
         })
     }
 }

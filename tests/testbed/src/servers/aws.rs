@@ -50,11 +50,6 @@ impl Ministack {
         Self::start_with(&[])
     }
 
-    /// Enforcing IAM policies. The access key `test` may do anything.
-    pub fn start_with_auth() -> Result<Self> {
-        Self::start_with(&[("AUTH", "true")])
-    }
-
     /// With more environment variables.
     pub fn start_with(variables: &[(&str, &str)]) -> Result<Self> {
         let (port, scratch) = (free_port()?, Scratch::new()?);
