@@ -4,6 +4,8 @@ use std::io;
 
 use futures::future::select_all;
 use nix::sys::signal::Signal;
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Listens from now on. The future ends at the first of them.
@@ -19,7 +21,6 @@ pub fn told_to_stop() -> io::Result<impl Future<Output = ()>> {
 
 /// Whether the agent was started with SIGHUP ignored, so as to outlive its terminal. Only Linux says.
 fn is_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|set| set & (1 << (Signal::SIGHUP as u32 - 1)) != 0)
+    let hangup = 1 << (Signal::SIGHUP as u32 - 1);
+    Stat::from_file("/proc/self/stat").is_ok_and(|stat| stat.sigignore & hangup != 0)
 }

@@ -29,7 +29,7 @@ use crate::valves::{self, LockFile, Service, Wrapped};
 pub struct BadUsage(anyhow::Error);
 
 pub fn run(args: cli::Run) -> Result<()> {
-    let program = sound_program(&args.command)?;
+    let program = checked_program(&args.command)?;
     let mut names = BTreeSet::new();
     if let Some(twice) = args.queues.iter().map(|queue| sqs_queue_name(queue)).find(|name| !names.insert(*name)) {
         return Err(BadUsage(anyhow!("--queue names {twice:?} twice; give each queue once")).into());
@@ -50,7 +50,7 @@ pub fn run(args: cli::Run) -> Result<()> {
 }
 
 pub fn guard(args: cli::Guard) -> Result<()> {
-    let program = (!args.command.is_empty()).then(|| sound_program(&args.command)).transpose()?;
+    let program = (!args.command.is_empty()).then(|| checked_program(&args.command)).transpose()?;
     let lock = args.lock.as_deref().map(LockFile::new).transpose().map_err(BadUsage)?;
     drive(async {
         let (agent, claim) = join(&args.worker, None).await?;
@@ -91,7 +91,7 @@ fn program(words: &[OsString]) -> Result<Program, BadUsage> {
 }
 
 /// A program that cannot be started is refused before a message is taken for it.
-fn sound_program(words: &[OsString]) -> Result<Program, BadUsage> {
+fn checked_program(words: &[OsString]) -> Result<Program, BadUsage> {
     let program = program(words)?;
     program.problem().map_or(Ok(program), |problem| Err(BadUsage(anyhow!(problem))))
 }

@@ -14,7 +14,7 @@ use crate::host::SPOT_NOTICE;
 use crate::link::{Link, Situation};
 use crate::{Host, HostState, Intake, Lifecycle, Membership, Orders, Work};
 
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// Jobs are handed back at the first look within this time of the machine's end.
 const EVACUATION_TIME: Duration = Duration::from_secs(20);
 
@@ -33,12 +33,14 @@ impl Agent {
         let Self { clock, host, mut pool, seed } = self;
         let mut machine = host.look().await;
         let mut looks = pin!(stream::repeat(()).then(|()| async {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             host.look().await
         }));
-        let (mut shutdown, mut exiting) = (pin!(shutdown), false);
-        let (mut link, mut last_intake) = (None::<Link>, None);
-        let mut countdown = Countdown::default();
+        let mut shutdown = pin!(shutdown);
+        let mut exiting = false;
+        let mut link: Option<Link> = None;
+        let mut announced = None;
+        let mut countdown = SpotCountdown::default();
         loop {
             let now = clock.now();
             // Time in a warm pool is no part of the boot time, so the first report waits.
@@ -50,7 +52,8 @@ impl Agent {
                 Some(_) => Intake::Stopping,
                 None => link.as_ref().map_or(Intake::Open, Link::intake),
             };
-            if last_intake.replace((intake, stopping)) != Some((intake, stopping)) {
+            if announced != Some((intake, stopping)) {
+                announced = Some((intake, stopping));
                 announce(intake, stopping);
             }
             let evacuate = countdown.left(machine.ends_at, now).is_some_and(|left| left <= EVACUATION_TIME);
@@ -80,9 +83,9 @@ impl Agent {
 
 /// The time to a Spot interruption. The wall clock is read once for each notice, so setting it moves nothing.
 #[derive(Default)]
-struct Countdown(Option<(Timestamp, Instant)>);
+struct SpotCountdown(Option<(Timestamp, Instant)>);
 
-impl Countdown {
+impl SpotCountdown {
     fn left(&mut self, ends_at: Option<Timestamp>, now: Timestamp) -> Option<Duration> {
         self.0.take_if(|(noticed, _)| Some(*noticed) != ends_at);
         let ends_at = ends_at?;

@@ -2,28 +2,34 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(500);
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-#[derive(Debug, Clone)]
-pub struct Backoff {
-    failures: u32,
-    longest: Duration,
-    rng: fastrand::Rng,
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Retries for ever. The jitter keeps a fleet that failed together from retrying together.
+pub fn jittered(longest: Duration) -> ExponentialBuilder {
+    // Jitter may double a pause.
+    let longest = longest / 2;
+    ExponentialBuilder::new().with_min_delay(SHORTEST_PAUSE).with_max_delay(longest).with_jitter().without_max_times()
+}
+
+/// The same pauses, for a loop that does other work in between.
+pub(crate) struct Backoff {
+    policy: ExponentialBuilder,
+    pauses: ExponentialBackoff,
 }
 
 impl Backoff {
     pub fn new(longest: Duration, seed: u64) -> Self {
-        Self { failures: 0, longest, rng: fastrand::Rng::with_seed(seed) }
+        let policy = jittered(longest).with_jitter_seed(seed);
+        Self { policy, pauses: policy.build() }
     }
 
-    /// Jittered, so that a fleet that failed together does not retry together.
     pub fn next_pause(&mut self) -> Duration {
-        let pause = (FIRST * (1 << self.failures.min(16))).min(self.longest);
-        self.failures = self.failures.saturating_add(1);
-        pause.mul_f64(0.5 + self.rng.f64() / 2.0)
+        self.pauses.next().unwrap_or(SHORTEST_PAUSE)
     }
 
     pub fn reset(&mut self) {
-        self.failures = 0;
+        self.pauses = self.policy.build();
     }
 }

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use crate::trouble::{Trouble, queues_of, unlisted};
 use crate::{Intake, Orders, Status, Work};
 
-pub const CHECK_EVERY: Duration = Duration::from_millis(200);
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a worker runs on without its slots, where the next grant may well give them back: a stack's tick and a
 /// heartbeat. With `CAP_LEASE` it is less than `SILENT_AFTER`, so the scaler counts those slots as held all the while.
-const GRANT_PATIENCE: Duration = Duration::from_secs(80);
+const GRANT_GRACE: Duration = Duration::from_secs(80);
 
 /// A worker's intake. Each call takes one step without waiting, and is repeated for as long as it is wanted.
 ///
@@ -91,7 +91,7 @@ impl Guard {
             Instant::now()
         });
         let is_worth_waiting = self.opened && self.valve.stops_the_worker() && !self.is_shut_by_profile(orders);
-        is_worth_waiting && denied_since.elapsed() < GRANT_PATIENCE
+        is_worth_waiting && denied_since.elapsed() < GRANT_GRACE
     }
 
     /// Whether a profile's hours or its limit for one worker forbid it. A first grant that has yet to come, or a part
@@ -152,7 +152,7 @@ impl Work for Guard {
     }
 
     async fn progress(&mut self) {
-        tokio::time::sleep(CHECK_EVERY).await;
+        tokio::time::sleep(CHECK_INTERVAL).await;
     }
 
     fn holds_work(&self) -> bool {

@@ -15,7 +15,7 @@ mod trouble;
 mod work;
 
 pub use agent::Agent;
-pub use backoff::Backoff;
+pub use backoff::jittered;
 pub use host::{Host, HostState, Lifecycle, SPOT_NOTICE};
 pub use link::{HEARTBEAT, Membership};
 pub use tokio_util::sync::CancellationToken;

@@ -22,7 +22,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(10);
 const DRAIN_HEARTBEAT: Duration = Duration::from_secs(2);
 const YOUNG_DRAIN: Duration = Duration::from_secs(120);
 /// How long the answer that there is no table is believed. One may appear, and its scaler must hear of our jobs.
-const NO_TABLE_BELIEVED: Duration = Duration::from_secs(90);
+const NO_TABLE_TTL: Duration = Duration::from_secs(90);
 
 /// A worker's place in a pool.
 #[derive(Clone)]
@@ -147,12 +147,15 @@ impl Link {
             return;
         }
         self.retry_at = None;
-        let (book, key) = (AgentBook(Arc::clone(&self.member.store)), self.member.key.clone());
+        let book = AgentBook(Arc::clone(&self.member.store));
+        let key = self.member.key.clone();
         let grant = self.gate.grant_serial();
         if self.former.is_none() {
             self.begin(async move { Ok(Reply::Former(book.read(&[key]).await?.pop().unwrap_or_default())) });
         } else if self.beat_due || now >= self.next_beat() || self.reported != Some(grant) {
-            (self.last_beat, self.beat_due, self.terms_due) = (now, false, true);
+            self.last_beat = now;
+            self.beat_due = false;
+            self.terms_due = true;
             let report = self.report(situation);
             self.begin(async move { Ok(Reply::Reported { record: book.report(&key, &report).await?, grant }) });
         } else if let Some(swap) = self.next_swap(situation) {
@@ -180,7 +183,8 @@ impl Link {
 
     /// Tries once to leave a last report, and to confirm a drain that is waiting.
     pub async fn sign_off(&mut self, work: &mut impl Work, now: Timestamp, exempt: bool) {
-        (self.beat_due, self.retry_at) = (true, None);
+        self.beat_due = true;
+        self.retry_at = None;
         let calls = async move {
             loop {
                 self.steer(&Situation { work, now, exempt, stopping: true });
@@ -205,7 +209,7 @@ impl Link {
     }
 
     fn is_unsteered(&self) -> bool {
-        self.reported.is_none() && self.no_table.is_some_and(|gone| gone.last_heard.elapsed() < NO_TABLE_BELIEVED)
+        self.reported.is_none() && self.no_table.is_some_and(|gone| gone.last_heard.elapsed() < NO_TABLE_TTL)
     }
 
     fn commit_is_old(&self) -> bool {
@@ -222,7 +226,8 @@ impl Link {
         let Status { slots, busy, job_starts, in_use, trouble, mut tally } = situation.work.status();
         self.former.iter().for_each(|former| tally.add(former));
         let Situation { now: at, exempt, stopping, .. } = *situation;
-        let (ready_at, grant) = (self.ready_at, self.gate.grant_serial());
+        let ready_at = self.ready_at;
+        let grant = self.gate.grant_serial();
         Report { at, ready_at, slots, busy, job_starts, exempt, stopping, trouble, grant, in_use, tally }
     }
 
@@ -248,7 +253,8 @@ impl Link {
                 self.former = Some(record.report.map(|report| report.tally).unwrap_or_default());
             }
             Reply::Reported { record, grant } => {
-                (self.reported, self.no_table) = (Some(grant), None);
+                self.reported = Some(grant);
+                self.no_table = None;
                 self.saw(&record);
             }
             Reply::Swapped(record) => self.saw(&record),
@@ -265,7 +271,8 @@ impl Link {
     }
 
     fn saw(&mut self, record: &AgentRecord) {
-        let (before, now) = (self.gate.drain(), Instant::now());
+        let before = self.gate.drain();
+        let now = Instant::now();
         if before.is_some() != record.drain.is_some() {
             self.drain_edge = now;
             self.refusals += u32::from(before.is_some_and(|drain| drain.volunteer));
@@ -284,19 +291,22 @@ impl Link {
     fn failed(&mut self, failure: &Failure) {
         let now = Instant::now();
         self.retry_at = Some(now + self.backoff.next_pause());
+        self.beat_due = true;
         if failure.kind != FailureKind::Missing {
-            self.beat_due = true;
-            return tracing::warn!(%failure, "the pool's state could not be reached; trying again");
+            tracing::warn!(%failure, "the pool's state could not be reached; trying again");
+            return;
         }
         if self.no_table.is_none() {
             tracing::warn!(%failure, "the pool has no state, so no scaler steers this worker; trying again");
         }
         let since = self.no_table.map_or(now, |gone| gone.since);
-        (self.no_table, self.beat_due) = (Some(NoTable { since, last_heard: now }), true);
+        self.no_table = Some(NoTable { since, last_heard: now });
         // A drain or a grant binds until the scaler's last call has had time to land.
         if now - since >= SETTLE_TIME {
-            (self.gate, self.reported) = (Gate::default(), None);
-            (self.terms, self.committed_since) = (Terms::Unread, None);
+            self.gate = Gate::default();
+            self.reported = None;
+            self.terms = Terms::Unread;
+            self.committed_since = None;
         }
     }
 }

@@ -103,7 +103,7 @@ async fn collect_all() {
     use nix::sys::wait::{Id, waitid};
     use nix::unistd::{getpgid, getpgrp};
 
-    const LEFT_TO_ITS_OWNER: Duration = Duration::from_millis(250);
+    const OWNER_GRACE: Duration = Duration::from_millis(250);
     loop {
         let pid = match waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) {
             Ok(WaitStatus::Exited(pid, _) | WaitStatus::Signaled(pid, ..)) => pid,
@@ -117,7 +117,7 @@ async fn collect_all() {
         };
         // In our own group, it is a library's child, such as the AWS SDK's `credential_process`.
         if getpgid(Some(pid)) == Ok(getpgrp()) {
-            tokio::time::sleep(LEFT_TO_ITS_OWNER).await;
+            tokio::time::sleep(OWNER_GRACE).await;
         }
         collect(pid);
     }

@@ -1,7 +1,8 @@
 //! Runs each job as a process, with the body on its standard input.
 
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::process::ExitStatus;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,6 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::preflight::Preflight;
 use super::session::RUN_ID;
 use super::{Child, Orphan, Program, Reaper, Session};
 
@@ -20,23 +22,19 @@ use super::{Child, Orphan, Program, Reaper, Session};
 const LINGER: Duration = Duration::from_secs(1);
 /// From SIGTERM to SIGKILL, for a job that must end.
 const GRACE: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The exit status of `env` when it cannot find a script's interpreter.
+const NOT_FOUND: i32 = 127;
 
 pub struct CommandRunner {
     program: Program,
     reaper: Reaper,
-    refusal: Mutex<Option<Refusal>>,
-}
-
-/// The system would not run the program, for a cause that only trying shows. It stands until the file changes.
-struct Refusal {
-    version: Option<(u64, i64, i64)>,
-    why: String,
+    preflight: Mutex<Preflight>,
 }
 
 impl CommandRunner {
     pub fn new(program: Program, reaper: Reaper) -> Self {
-        Self { program, reaper, refusal: Mutex::default() }
+        Self { program, reaper, preflight: Mutex::default() }
     }
 
     fn start(&self, variables: Vec<(String, String)>) -> io::Result<(Child, pipe::Sender)> {
@@ -44,7 +42,7 @@ impl CommandRunner {
         Ok((Child::spawn(&self.program, receiver.into_blocking_fd()?, variables)?, sender))
     }
 
-    fn blame(&self, error: &io::Error) -> RunError {
+    fn classify_spawn_error(&self, error: &io::Error) -> RunError {
         let what = format!("COMMAND {} cannot be started ({error})", self.program);
         match error.raw_os_error().map(Errno::from_raw) {
             // The message's attributes do not fit in an environment.
@@ -54,12 +52,28 @@ impl CommandRunner {
             }
             Some(Errno::ETXTBSY) => RunError::NotStarted(format!("{what}; finish writing it")),
             Some(_) => {
+                let mut preflight = self.preflight();
+                if let Some(problem) = preflight.recheck(&self.program) {
+                    return RunError::NotStarted(problem);
+                }
                 let why = format!("{what}; replace it, or mend the cause and restart the agent");
-                let refusal = Refusal { version: self.program.version(), why: why.clone() };
-                *self.refusal.lock().unwrap_or_else(PoisonError::into_inner) = Some(refusal);
+                preflight.note_refusal(&self.program, why.clone());
                 RunError::NotStarted(why)
             }
         }
+    }
+
+    fn classify_exit(&self, status: ExitStatus) -> RunError {
+        if status.code() == Some(NOT_FOUND)
+            && let Some(problem) = self.preflight().recheck(&self.program)
+        {
+            return RunError::NotStarted(problem);
+        }
+        RunError::Failed(status.to_string())
+    }
+
+    fn preflight(&self) -> MutexGuard<'_, Preflight> {
+        self.preflight.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -70,8 +84,8 @@ impl Runner for CommandRunner {
             return Err(RunError::NotStarted(why));
         }
         let run_id = fastrand::u64(..);
-        let (mut child, mut input) =
-            self.start(environment(queue, message, run_id)).map_err(|error| self.blame(&error))?;
+        let started = self.start(environment(queue, message, run_id));
+        let (mut child, mut input) = started.map_err(|error| self.classify_spawn_error(&error))?;
         let whole_job = Session { run_id: Some(run_id), ..child.session() };
         self.reaper.watch(whole_job, Orphan::Kill);
 
@@ -88,10 +102,11 @@ impl Runner for CommandRunner {
         }
         let result = match child.status() {
             Some(status) if status.success() => Ok(()),
-            Some(status) => Err(RunError::Failed(status.to_string())),
+            Some(status) => Err(self.classify_exit(status)),
             None => Err(RunError::Failed("it was stopped".to_owned())),
         };
-        // A job that went well may have started a daemon on purpose. Nothing of one that did not may run beside its retry.
+        // A job that succeeded may have started a daemon on purpose.
+        // All processes of a failed job are ended, so that none runs beside its retry.
         let rest = if result.is_ok() { child.session() } else { whole_job };
         if child.status().is_none() || timeout(LINGER, until_empty(rest)).await.is_err() {
             end(rest).await;
@@ -101,17 +116,13 @@ impl Runner for CommandRunner {
     }
 
     fn trouble(&self) -> Option<String> {
-        self.program.problem().or_else(|| {
-            let refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
-            let standing = refusal.as_ref().filter(|refusal| refusal.version == self.program.version());
-            standing.map(|refusal| refusal.why.clone())
-        })
+        self.preflight().problem(&self.program)
     }
 }
 
 async fn until_empty(session: Session) {
     while !session.is_empty() {
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -123,7 +134,7 @@ async fn end(session: Session) {
     let kill_all = async {
         // Again and again, as one may have forked just before its end.
         while session.signal(Signal::SIGKILL) {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     if timeout(GRACE, kill_all).await.is_err() {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use headcount_agent_loop::Backoff;
+use backon::Retryable;
+use headcount_agent_loop::jittered;
 use headcount_core::FailureKind;
 use headcount_store::{AgentBook, Store, agent_key, timed};
 
@@ -65,15 +66,13 @@ impl Identity {
 /// Waits out an outage, in which the agent could take no job anyway. `None` if no scaler has steered the pool.
 async fn fleet_kind(pool: &str, store: &Arc<dyn Store>) -> Option<String> {
     let book = AgentBook(Arc::clone(store));
-    let mut backoff = Backoff::new(LONGEST_PAUSE, fastrand::u64(..));
-    loop {
-        match timed(book.fleet(pool)).await {
-            Ok(fleet) => return fleet?.split(' ').next().map(str::to_owned),
-            Err(failure) if failure.kind == FailureKind::Missing => return None,
-            Err(failure) => tracing::warn!(%failure, "the pool's state could not be reached; trying again"),
-        }
-        tokio::time::sleep(backoff.next_pause()).await;
-    }
+    let fleet = (|| timed(book.fleet(pool)))
+        .retry(jittered(LONGEST_PAUSE))
+        .when(|failure| failure.kind != FailureKind::Missing)
+        .notify(|failure, _| tracing::warn!(%failure, "the pool's state could not be reached; trying again"))
+        .await
+        .ok()??;
+    fleet.split(' ').next().map(str::to_owned)
 }
 
 fn is_instance_id(id: &str) -> bool {

@@ -7,6 +7,7 @@ mod identity;
 mod machine;
 mod open_files;
 mod platform;
+mod preflight;
 mod program;
 mod reaper;
 mod session;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::sqs::CALLS_AT_ONCE;
+use super::sqs::MAX_CONCURRENT_CALLS;
 
 /// The agent's own: its state, locks, signals and the like.
 const OWN_FILES: u64 = 48;
@@ -12,7 +12,7 @@ const OWN_FILES: u64 = 48;
 pub fn allow_files_for(slots: u32, queues: usize) -> Result<()> {
     let inputs = u64::from(slots);
     let polls = inputs / 10 + queues as u64;
-    let calls = inputs.min(CALLS_AT_ONCE as u64);
+    let calls = inputs.min(MAX_CONCURRENT_CALLS as u64);
     let needed = OWN_FILES + inputs + polls + calls;
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     ensure!(

@@ -4,11 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::unistd::{AccessFlags, access};
+use which::which_in;
 
 /// As much of a file as Linux reads to find its `#!` line.
 const HEAD_BYTES: u64 = 256;
@@ -41,10 +40,8 @@ impl Program {
         Some(format!("COMMAND {self} {problem}"))
     }
 
-    /// Changes whenever its file does.
-    pub(super) fn version(&self) -> Option<(u64, i64, i64)> {
-        let file = locate(&self.name)?.metadata().ok()?;
-        Some((file.ino(), file.ctime(), file.ctime_nsec()))
+    pub(super) fn path(&self) -> Option<PathBuf> {
+        locate(&self.name)
     }
 
     pub(super) fn words(&self) -> impl Iterator<Item = &OsString> {
@@ -66,15 +63,8 @@ impl fmt::Display for Program {
 }
 
 fn locate(name: &OsStr) -> Option<PathBuf> {
-    if name.as_encoded_bytes().contains(&b'/') {
-        return Some(PathBuf::from(name)).filter(|path| is_executable(path));
-    }
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| is_executable(path))
-}
-
-fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+    which_in(name, Some(folders), ".").ok()
 }
 
 /// A file that cannot be read, or is not text, is left to the system to judge.
@@ -82,19 +72,24 @@ fn script_problem(path: &Path) -> Option<String> {
     let mut head = Vec::new();
     File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
     let first_line = str::from_utf8(head.split(|&byte| byte == b'\n').next()?).ok()?;
-    let Some(line) = first_line.strip_prefix("#!") else {
-        return (!head.contains(&0)).then(|| "has no #! line; begin it with one, such as #!/bin/sh".to_owned());
+    let Some(shebang) = first_line.strip_prefix("#!") else {
+        let is_text = !head.contains(&0);
+        return is_text.then(|| "has no #! line; begin it with one, such as #!/bin/sh".to_owned());
     };
-    let mut words = line.split([' ', '\t']).filter(|word| !word.is_empty());
-    let interpreter = words.next().unwrap_or_default();
-    let missing = if !is_executable(Path::new(interpreter)) {
-        interpreter
-    } else if interpreter.ends_with("/env") {
-        // env itself would start, and its failure would pass for the job's.
-        words.next().filter(|word| !word.starts_with('-') && !word.contains('=') && locate(word.as_ref()).is_none())?
-    } else {
-        return None;
-    };
+    let missing = missing_interpreter(shebang)?;
     let fix = if missing.ends_with('\r') { "give the file Unix line endings" } else { "install it, or mend the line" };
     Some(format!("has a #! line that names {missing:?}, which is no program; {fix}"))
+}
+
+fn missing_interpreter(shebang: &str) -> Option<&str> {
+    let mut words = shebang.split([' ', '\t']).filter(|word| !word.is_empty());
+    let interpreter = words.next().unwrap_or_default();
+    // The kernel does not search PATH.
+    if which_in(interpreter, Some("."), ".").is_err() {
+        return Some(interpreter);
+    }
+    // env itself would start, and its failure would pass for the job's.
+    let program = words.next().filter(|_| interpreter.ends_with("/env"))?;
+    let is_option = program.starts_with('-') || program.contains('=');
+    (!is_option && locate(program.as_ref()).is_none()).then_some(program)
 }

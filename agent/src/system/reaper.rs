@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 
 use super::{Claim, GracefulStop, Session};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A process that is still there after this long is a zombie which nobody collects.
 const KILL_TIME: Duration = Duration::from_secs(1);
 
@@ -44,15 +44,13 @@ impl Reaper {
     }
 
     pub fn watch(&self, session: Session, orphan: Orphan) {
-        self.tell(
-            session,
-            match orphan {
-                Orphan::Kill => "kill",
-                Orphan::Stop(signal) => signal.as_str(),
-                Orphan::AwaitAll => "all",
-                Orphan::AwaitLeader => "leader",
-            },
-        );
+        let word = match orphan {
+            Orphan::Kill => "kill",
+            Orphan::Stop(signal) => signal.as_str(),
+            Orphan::AwaitAll => "all",
+            Orphan::AwaitLeader => "leader",
+        };
+        self.tell(session, word);
     }
 
     pub fn forget(&self, session: Session) {
@@ -71,7 +69,8 @@ impl Reaper {
 pub fn reap() -> Result<()> {
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
     let mut orphans = listen()?;
-    let (died, mut stops) = (Instant::now(), Vec::new());
+    let died = Instant::now();
+    let mut stops = Vec::new();
     for &(session, orphan) in &orphans {
         if let Orphan::Stop(signal) = orphan {
             stops.push(GracefulStop::begin(session, signal));
@@ -84,7 +83,7 @@ pub fn reap() -> Result<()> {
             Orphan::Stop(_) | Orphan::AwaitAll => !session.is_empty(),
             Orphan::AwaitLeader => kill(session.leader, None).is_ok(),
         });
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }

@@ -9,8 +9,9 @@ use aws_sdk_sqs::Client;
 use aws_sdk_sqs::config::http::HttpResponse;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::{self, MessageSystemAttributeName as Fact, QueueAttributeName};
+use backon::Retryable;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use headcount_agent_loop::Backoff;
+use headcount_agent_loop::jittered;
 use headcount_agent_loop::jobs::{JobQueue, Message};
 use headcount_aws::sqs::sqs_queue_name;
 use headcount_aws::{Aws, call};
@@ -23,18 +24,18 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// Renewals and deletes in flight, each of which takes an open file.
-pub(super) const CALLS_AT_ONCE: usize = 64;
+pub(super) const MAX_CONCURRENT_CALLS: usize = 64;
 /// Enough of a receipt to know it by.
 const RECEIPT_START: usize = 16;
 
-static CALLS: Semaphore = Semaphore::const_new(CALLS_AT_ONCE);
+static CALLS: Semaphore = Semaphore::const_new(MAX_CONCURRENT_CALLS);
 
 pub struct SqsJobs {
     client: Client,
     url: String,
     visibility: Duration,
     /// The dead-letter limit.
-    most_receives: Option<u32>,
+    max_receive_count: Option<u32>,
 }
 
 impl SqsJobs {
@@ -44,16 +45,11 @@ impl SqsJobs {
         if aws.config().region().is_none() {
             return Err(Failure::refused(format!("--queue {address:?} does not name a region; set AWS_REGION")));
         }
-        let mut backoff = Backoff::new(LONGEST_PAUSE, fastrand::u64(..));
-        loop {
-            match Self::describe(&aws, address).await {
-                Err(failure) if !matches!(failure.kind, FailureKind::Missing | FailureKind::Denied) => {
-                    tracing::warn!(%failure, "the queue could not be read; trying again");
-                    tokio::time::sleep(backoff.next_pause()).await;
-                }
-                result => return result,
-            }
-        }
+        (|| Self::describe(&aws, address))
+            .retry(jittered(LONGEST_PAUSE))
+            .when(|failure| !matches!(failure.kind, FailureKind::Missing | FailureKind::Denied))
+            .notify(|failure, _| tracing::warn!(%failure, "the queue could not be read; trying again"))
+            .await
     }
 
     async fn describe(aws: &Aws, address: &str) -> Result<Self, Failure> {
@@ -72,7 +68,8 @@ impl SqsJobs {
         Ok(Self {
             client: Client::from_conf(config.build()),
             visibility: Duration::from_secs(visibility),
-            most_receives: attribute(QueueAttributeName::RedrivePolicy).and_then(|policy| most_receives(policy)),
+            max_receive_count: attribute(QueueAttributeName::RedrivePolicy)
+                .and_then(|policy| max_receive_count(policy)),
             url,
         })
     }
@@ -101,7 +98,7 @@ impl SqsJobs {
             body: message.body.unwrap_or_default(),
             sent: facts.get(&Fact::SentTimestamp).and_then(|text| Timestamp::from_millisecond(text.parse().ok()?).ok()),
             receives,
-            last_chance: self.most_receives.is_some_and(|most| receives >= most),
+            last_chance: self.max_receive_count.is_some_and(|most| receives >= most),
             group: facts.remove(&Fact::MessageGroupId),
             attributes: attributes.collect(),
         })
@@ -109,7 +106,7 @@ impl SqsJobs {
 }
 
 /// The count is a number or a string, as its author wrote it.
-fn most_receives(policy: &str) -> Option<u32> {
+fn max_receive_count(policy: &str) -> Option<u32> {
     serde_json::from_str::<serde_json::Value>(policy).ok()?["maxReceiveCount"]
         .to_string()
         .trim_matches('"')

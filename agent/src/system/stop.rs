@@ -21,8 +21,12 @@ pub struct GracefulStop {
 
 impl GracefulStop {
     pub fn begin(session: Session, signal: Signal) -> Self {
-        let mut quieted = session.members();
-        quieted.retain(|&pid| is_sidekiq(&title(pid)) && kill(pid, Signal::SIGTSTP).is_ok());
+        let mut quieted = Vec::new();
+        for pid in session.members().into_iter().filter(|&pid| is_sidekiq(&title(pid))) {
+            if kill(pid, Signal::SIGTSTP).is_ok() {
+                quieted.push(pid);
+            }
+        }
         if !quieted.is_empty() {
             tracing::info!("told Sidekiq to be quiet; it is stopped once its jobs are done");
         }

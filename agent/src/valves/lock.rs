@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use headcount_agent_loop::guard::{CHECK_EVERY, Valve};
+use headcount_agent_loop::guard::{CHECK_INTERVAL, Valve};
 
 pub struct LockFile(File);
 
@@ -63,6 +63,6 @@ pub fn ask(path: &Path) -> Result<File> {
             }
             file.unlock()?;
         }
-        std::thread::sleep(CHECK_EVERY);
+        std::thread::sleep(CHECK_INTERVAL);
     }
 }

@@ -16,9 +16,14 @@ pub struct Service {
     reaper: Reaper,
     /// `None` at first, and until a command has succeeded.
     running: Option<bool>,
-    /// The command in progress, and whether it is the start.
-    change: Option<(Child, bool)>,
+    change: Option<Change>,
     failed_at: Option<Instant>,
+}
+
+/// A start or a stop command in progress.
+struct Change {
+    child: Child,
+    starts: bool,
 }
 
 impl Service {
@@ -28,17 +33,15 @@ impl Service {
     }
 
     /// Returns whether the service is as wanted.
-    fn bring(&mut self, wanted: bool) -> Result<bool> {
-        if let Some((child, starts)) = &self.change {
+    fn reconcile(&mut self, wanted: bool) -> Result<bool> {
+        if let Some(Change { child, starts }) = &self.change {
             let Some(status) = child.status() else { return Ok(false) };
             self.reaper.forget(child.session());
             if status.success() {
                 self.running = Some(*starts);
             } else {
-                tracing::error!(
-                    "the {} command failed ({status}); trying again",
-                    if *starts { "--start" } else { "--stop" }
-                );
+                let option = if *starts { "--start" } else { "--stop" };
+                tracing::error!("the {option} command failed ({status}); trying again");
                 self.failed_at = Some(Instant::now());
             }
             self.change = None;
@@ -50,7 +53,8 @@ impl Service {
             let child = child.context("/bin/sh cannot be started")?;
             // A start that outlived this guard must not land after the next guard's stop.
             self.reaper.watch(child.session(), Orphan::AwaitLeader);
-            (self.running, self.change) = (None, Some((child, wanted)));
+            self.running = None;
+            self.change = Some(Change { child, starts: wanted });
         }
         Ok(self.running == Some(wanted))
     }
@@ -58,11 +62,11 @@ impl Service {
 
 impl Valve for Service {
     fn open(&mut self) -> Result<()> {
-        self.bring(true).map(drop)
+        self.reconcile(true).map(drop)
     }
 
     fn close(&mut self) -> Result<bool> {
-        self.bring(false)
+        self.reconcile(false)
     }
 
     fn stops_the_worker(&self) -> bool {

@@ -40,6 +40,21 @@ async fn a_program_that_the_system_will_not_run_costs_one_receive_and_stops_inta
 }
 
 #[tokio::test]
+async fn a_job_whose_interpreter_has_just_gone_is_not_counted_as_failed() -> Result<()> {
+    let rig = Rig::new()?;
+    let queue = rig.queue(&[("VisibilityTimeout", "0")]).await?;
+    rig.account.send(&queue, ["one", "two"]).await?;
+    rig.install("interpreter", "#!/bin/sh\necho ran >> log\nrm interpreter")?;
+    rig.install("job", "#!/usr/bin/env ./interpreter\n")?;
+    let mut agent = Process::spawn(rig.member()?.args(["run", "--queue", &queue, "--", "./job"]))?;
+    agent.wait_for_output("which is no program")?;
+    rig.install("interpreter", "#!/bin/sh\necho ran >> log")?;
+    agent.wait_until("both jobs", |_| rig.log().len() == 2)?;
+    assert!(!agent.output().contains("job failed"), "{}", agent.output());
+    Ok(())
+}
+
+#[tokio::test]
 async fn slots_that_outgrow_the_limit_on_open_files_raise_it_or_are_refused() -> Result<()> {
     let rig = Rig::new()?;
     let queue = rig.queue(&[("VisibilityTimeout", "600")]).await?;

@@ -2,24 +2,25 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use backon::Retryable;
 use headcount_protocol::Failure;
 use headcount_protocol::time::Friendly;
 use headcount_store::timed;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::ports::is_lasting;
+use super::ports::is_permanent;
 use super::{JobQueue, Message, RunError, Runner};
-use crate::backoff::Backoff;
+use crate::backoff::jittered;
 
 /// SQS hides no message for more than 12 hours from its receipt, and refuses a renewal that would.
 const LONGEST_HIDDEN: Duration = Duration::from_secs(12 * 3600 - 60);
 /// A delete that is given up means that a finished job runs again, so it is tried for long.
-const DELETE_PATIENCE: Duration = Duration::from_secs(300);
-const HAND_BACK_PATIENCE: Duration = Duration::from_secs(10);
+const DELETE_RETRY_TIME: Duration = Duration::from_secs(300);
+const HAND_BACK_RETRY_TIME: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub(super) const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
@@ -70,7 +71,8 @@ impl Job {
         limit: Option<Duration>,
         evacuation: CancellationToken,
     ) -> Ending {
-        let (queue, id) = (self.queue.name(), self.message.id.as_str());
+        let queue = self.queue.name();
+        let id = self.message.id.as_str();
         let work = async {
             if let Some(at) = self.restart_at {
                 sleep_until(at).await;
@@ -78,7 +80,7 @@ impl Job {
             let outcome = self.execute(&*runner, limit, &evacuation).await;
             let ran = self.received.elapsed();
             if matches!(outcome, Outcome::Done)
-                && let Err(failure) = self.insist(DELETE_PATIENCE, || self.queue.delete(&self.message)).await
+                && let Err(failure) = self.retry(DELETE_RETRY_TIME, || self.queue.delete(&self.message)).await
             {
                 tracing::error!(queue, id, %failure, "the job is done, but its message could not be deleted");
             }
@@ -137,7 +139,8 @@ impl Job {
 
     /// Renews a third of the way through each lease, which leaves time for a call to hang and for several to fail.
     async fn keep_hidden(&self, renew_at: &mut Option<Instant>) -> Infallible {
-        let (id, lease) = (self.message.id.as_str(), self.queue.lease());
+        let id = self.message.id.as_str();
+        let lease = self.queue.lease();
         while let Some(at) = *renew_at {
             sleep_until(at).await;
             let left = LONGEST_HIDDEN.saturating_sub(self.received.elapsed());
@@ -146,7 +149,7 @@ impl Job {
                 _ if left < lease / 3 => None,
                 Ok(()) if left <= lease => None,
                 Ok(()) => Some(lease / 3),
-                Err(failure) if is_lasting(&failure) => {
+                Err(failure) if is_permanent(&failure) => {
                     tracing::error!(id, %failure, "the message's lease cannot be renewed, so its job may run twice");
                     None
                 }
@@ -161,27 +164,24 @@ impl Job {
     }
 
     async fn show_after(&self, delay: Duration) {
-        if let Err(failure) = self.insist(HAND_BACK_PATIENCE, || self.queue.hide(&self.message, delay)).await {
+        if let Err(failure) = self.retry(HAND_BACK_RETRY_TIME, || self.queue.hide(&self.message, delay)).await {
             tracing::warn!(id = self.message.id, %failure, "the message will come back only when its lease ends");
         }
     }
 
-    async fn insist<F>(&self, patience: Duration, call: impl Fn() -> F) -> Result<(), Failure>
+    async fn retry<F>(&self, time_limit: Duration, call: impl Fn() -> F) -> Result<(), Failure>
     where
         F: Future<Output = Result<(), Failure>>,
     {
-        let (began, mut backoff) = (Instant::now(), Backoff::new(LONGEST_PAUSE, self.seed));
-        let mut is_first = true;
-        loop {
-            match timed(call()).await {
-                Err(failure) if !is_lasting(&failure) && began.elapsed() < patience => {
-                    if std::mem::take(&mut is_first) {
-                        tracing::warn!(id = self.message.id, %failure, "the queue did not take a call; trying again");
-                    }
-                    sleep(backoff.next_pause()).await;
-                }
-                result => return result,
-            }
-        }
+        let deadline = Instant::now() + time_limit;
+        let warning = Once::new();
+        (|| timed(call()))
+            .retry(jittered(LONGEST_PAUSE).with_jitter_seed(self.seed))
+            .when(|failure| !is_permanent(failure) && Instant::now() < deadline)
+            .notify(|failure, _| {
+                let id = &self.message.id;
+                warning.call_once(|| tracing::warn!(id, %failure, "the queue did not take a call; trying again"));
+            })
+            .await
     }
 }

@@ -28,8 +28,8 @@ use crate::{Intake, Orders, Status, Work};
 
 /// A poll that has not answered this long after its wait is taken for lost.
 const POLL_SLACK: Duration = Duration::from_secs(15);
-/// Intake stays shut for this long after a job could not be started, which is until its next try has shown more.
-const FALSE_START_BELIEVED: Duration = RESTART_PAUSE.saturating_mul(3);
+/// After a job could not be started, intake stays shut for this long. By then the job has been tried again.
+const START_FAILURE_TTL: Duration = RESTART_PAUSE.saturating_mul(3);
 const SHORT_JOB: Duration = Duration::from_secs(60);
 
 pub struct Settings {
@@ -49,14 +49,14 @@ pub struct Jobs {
     rng: fastrand::Rng,
     events: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Received, and not yet started or handed back.
-    arrived: Vec<(usize, Message)>,
+    arrived: Vec<Arrival>,
     /// Jobs that the worker could not start. They keep their slots.
     unstarted: Vec<(Slot, Box<Job>)>,
-    /// When that last happened, and why.
-    false_start: Option<(Instant, String)>,
+    /// The last time that this happened.
+    start_failure: Option<StartFailure>,
     trouble: Trouble,
     /// A `--queue` that the pool does not list. The others are served all the same.
-    stray_queue: Trouble,
+    unlisted_queue: Trouble,
     /// By serial number, so the oldest is first.
     running: BTreeMap<u64, Timestamp>,
     evacuation: CancellationToken,
@@ -70,6 +70,16 @@ pub struct Jobs {
 struct Slot {
     source: usize,
     serial: u64,
+}
+
+struct Arrival {
+    source: usize,
+    message: Message,
+}
+
+struct StartFailure {
+    expires: Instant,
+    why: String,
 }
 
 enum Event {
@@ -90,9 +100,9 @@ impl Jobs {
             events: FuturesUnordered::new(),
             arrived: Vec::new(),
             unstarted: Vec::new(),
-            false_start: None,
+            start_failure: None,
             trouble: Trouble::default(),
-            stray_queue: Trouble::default(),
+            unlisted_queue: Trouble::default(),
             running: BTreeMap::new(),
             evacuation: CancellationToken::new(),
             tally: Tally::default(),
@@ -102,7 +112,7 @@ impl Jobs {
     }
 
     /// A message that arrives during a drain is run, as handing it back would count toward its dead-letter limit.
-    fn admit(&mut self, source: usize, message: Message, orders: &Orders) {
+    fn admit(&mut self, Arrival { source, message }: Arrival, orders: &Orders) {
         let Source { queue, lane, running, .. } = &self.sources[source];
         let in_lane = match lane {
             Some(_) => self.sources.iter().filter(|other| other.lane == *lane).map(|other| other.running).sum(),
@@ -110,10 +120,13 @@ impl Jobs {
         };
         let allowed = in_lane < orders.allowance(queue.name(), Duration::ZERO).limit;
         let welcome = orders.intake != Intake::Stopping || (message.last_chance && !orders.evacuate);
-        let (sent, serial) = (message.sent, self.tally.started);
+        let sent = message.sent;
+        let serial = self.tally.started;
         let job = Job::new(Arc::clone(queue), message, self.rng.u64(..));
         if !(allowed && welcome) {
-            return self.events.push(async move { job.hand_back().await }.map(|()| Event::HandedBack).boxed());
+            let hand_back = async move { job.hand_back().await };
+            self.events.push(hand_back.map(|()| Event::HandedBack).boxed());
+            return;
         }
         self.tally.start(sent.map(|sent| since(sent, orders.now)));
         self.running.insert(serial, orders.now);
@@ -150,16 +163,17 @@ impl Jobs {
     /// Why no job can be had from its queues, or from one of them.
     fn queue_trouble(&mut self, orders: &Orders) -> Option<String> {
         let complaint = |source: &Source| unlisted(source.queue.name(), orders.grant()?);
-        let strays: Vec<String> = self.sources.iter().filter_map(complaint).collect();
-        if strays.len() == self.sources.len() {
-            return strays.into_iter().next();
+        let complaints: Vec<String> = self.sources.iter().filter_map(complaint).collect();
+        if complaints.len() == self.sources.len() {
+            return complaints.into_iter().next();
         }
-        self.stray_queue.set(strays.into_iter().next());
+        self.unlisted_queue.set(complaints.into_iter().next());
         self.sources.iter().find_map(Source::trouble)
     }
 
     fn begin_polls(&mut self, orders: &Orders) {
-        let (now, long_poll) = (Instant::now(), orders.long_poll());
+        let now = Instant::now();
+        let long_poll = orders.long_poll();
         loop {
             let views: Vec<QueueView> = self.sources.iter().map(|source| source.view(orders, now)).collect();
             let Some(mut poll) = next_poll(&views, self.slots, long_poll) else { break };
@@ -196,7 +210,8 @@ impl Jobs {
                 match result {
                     Ok(messages) => {
                         source.poll_answered(messages.is_empty(), now);
-                        self.arrived.extend(messages.into_iter().map(|message| (poll.queue, message)));
+                        let arrivals = messages.into_iter().map(|message| Arrival { source: poll.queue, message });
+                        self.arrived.extend(arrivals);
                     }
                     Err(failure) => source.poll_failed(&failure, now),
                 }
@@ -208,7 +223,7 @@ impl Jobs {
                 self.sources[slot.source].job_ended(succeeded, now);
             }
             Event::Ended { slot, ending: Ending::NotStarted { job, why } } => {
-                self.false_start = Some((now, why));
+                self.start_failure = Some(StartFailure { expires: now + START_FAILURE_TTL, why });
                 self.unstarted.push((slot, job));
             }
             Event::HandedBack => {}
@@ -225,16 +240,16 @@ impl Work for Jobs {
         for source in &mut self.sources {
             source.lane = orders.allowance(source.queue.name(), Duration::ZERO).lane.or(source.lane.take());
         }
-        for (source, message) in std::mem::take(&mut self.arrived) {
-            self.admit(source, message, orders);
+        for arrival in std::mem::take(&mut self.arrived) {
+            self.admit(arrival, orders);
         }
         let broken = self.runner.trouble();
         for (slot, job) in std::mem::take(&mut self.unstarted) {
             self.retry_or_hand_back(slot, *job, broken.is_some(), orders);
         }
-        self.false_start.take_if(|(at, _)| at.elapsed() >= FALSE_START_BELIEVED);
-        self.wake_at = self.false_start.as_ref().map(|(at, _)| *at + FALSE_START_BELIEVED);
-        let own_trouble = broken.or_else(|| self.false_start.as_ref().map(|(_, why)| why.clone()));
+        self.start_failure.take_if(|failure| Instant::now() >= failure.expires);
+        self.wake_at = self.start_failure.as_ref().map(|failure| failure.expires);
+        let own_trouble = broken.or_else(|| self.start_failure.as_ref().map(|failure| failure.why.clone()));
         if orders.intake == Intake::Open && own_trouble.is_none() {
             self.begin_polls(orders);
         }

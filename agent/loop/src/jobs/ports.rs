@@ -55,7 +55,7 @@ pub trait JobQueue: Send + Sync {
 }
 
 /// Whether trying the call again soon is of no use.
-pub(super) fn is_lasting(failure: &Failure) -> bool {
+pub(super) fn is_permanent(failure: &Failure) -> bool {
     matches!(failure.kind, FailureKind::Denied | FailureKind::Missing | FailureKind::Refused)
 }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::JobQueue;
 use super::polls::QueueView;
-use super::ports::is_lasting;
+use super::ports::is_permanent;
 use crate::Orders;
 use crate::backoff::Backoff;
 
@@ -17,11 +17,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const SUSPECT_FAILURES: u32 = 10;
 const LONGEST_FAILURE_PAUSE: Duration = Duration::from_secs(5);
 /// An empty answer older than this says nothing of the queue now.
-const EMPTY_BELIEVED: Duration = Duration::from_secs(45);
+const EMPTY_TTL: Duration = Duration::from_secs(45);
 /// Polls that fail for this long are the worker's trouble, whatever the cause.
 const LONG_OUTAGE: Duration = Duration::from_secs(60);
 /// Longer than a poll that hangs and the pause after it. An older failure says nothing of the queue now.
-const FAILURE_BELIEVED: Duration = Duration::from_secs(90);
+const FAILURE_TTL: Duration = Duration::from_secs(90);
 
 pub(super) struct Source {
     pub queue: Arc<dyn JobQueue>,
@@ -76,7 +76,7 @@ impl Source {
             promised: self.promised,
             fifo: self.queue.is_fifo(),
             polled_ago: self.polled_at.map_or(Duration::MAX, |at| now - at),
-            empty_ago: self.empty_at.map(|at| now - at).filter(|&ago| ago < EMPTY_BELIEVED),
+            empty_ago: self.empty_at.map(|at| now - at).filter(|&ago| ago < EMPTY_TTL),
             paused: self.paused_until.is_some_and(|until| now < until),
         }
     }
@@ -90,10 +90,10 @@ impl Source {
     pub fn poll_failed(&mut self, failure: &Failure, now: Instant) {
         self.empty_at = Some(now);
         self.paused_until = Some(now + self.poll_backoff.next_pause());
-        self.outage.take_if(|outage| now - outage.last >= FAILURE_BELIEVED);
+        self.outage.take_if(|outage| now - outage.last >= FAILURE_TTL);
         let outage = self.outage.get_or_insert(Outage { first: now, last: now, cause: None });
         outage.last = now;
-        if is_lasting(failure) || now - outage.first >= LONG_OUTAGE {
+        if is_permanent(failure) || now - outage.first >= LONG_OUTAGE {
             outage.cause.get_or_insert_with(|| format!("queue {} cannot be polled: {failure}", self.queue.name()));
         } else {
             tracing::warn!(queue = self.queue.name(), %failure, "the poll failed; trying again");
@@ -102,7 +102,7 @@ impl Source {
 
     /// Why no job can be had from it.
     pub fn trouble(&self) -> Option<String> {
-        self.outage.as_ref().filter(|outage| outage.last.elapsed() < FAILURE_BELIEVED)?.cause.clone()
+        self.outage.as_ref().filter(|outage| outage.last.elapsed() < FAILURE_TTL)?.cause.clone()
     }
 
     pub fn job_ended(&mut self, succeeded: bool, now: Instant) {
