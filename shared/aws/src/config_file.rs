@@ -1,6 +1,6 @@
 //! Reads the stack's configuration file from SSM Parameter Store or S3.
 
-use std::io::Read;
+use std::io;
 
 use encoding_rs_io::DecodeReaderBytes;
 use futures::TryFutureExt;
@@ -43,9 +43,7 @@ impl Aws {
             return Err(Failure::refused(format!("it is larger than {limit} KiB; split the pools between stacks")));
         }
         let bytes = reply.body.collect().await.map_err(Failure::uncertain)?.into_bytes();
-        let mut text = String::new();
-        let not_text = |_| Failure::refused("it is not text; save it as UTF-8");
-        DecodeReaderBytes::new(&bytes[..]).read_to_string(&mut text).map_err(not_text)?;
-        Ok(text)
+        io::read_to_string(DecodeReaderBytes::new(&bytes[..]))
+            .map_err(|_| Failure::refused("it is not text; save it as UTF-8"))
     }
 }

@@ -59,7 +59,7 @@ impl Hidden {
 
     /// Reads JSON. The parser's own message is kept only where it quotes no value.
     pub fn parse<T: DeserializeOwned>(&self, source: &str, json: &[u8]) -> Result<T, Failure> {
-        serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).map_err(|error| {
+        serde_json::from_slice(json).map_err(|error| {
             let why = match error.to_string() {
                 why if why.starts_with("missing field") || why.starts_with("unknown field") => self.quote(&why),
                 _ if error.is_data() => format!("a wrong value at line {} column {}", error.line(), error.column()),

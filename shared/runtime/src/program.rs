@@ -1,7 +1,9 @@
 //! Runs a user's program, with no shell, for a bounded time and a bounded output.
 
+use std::io;
 use std::process::{ExitStatus, Stdio};
 
+use encoding_rs_io::DecodeReaderBytes;
 use headcount_config::{CommandLine, SecretVariables, Variables};
 use headcount_core::Failure;
 use nix::sys::signal::{Signal, killpg};
@@ -48,7 +50,9 @@ impl Printed {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        self.hidden.parse(&self.source, &self.output)
+        let text = io::read_to_string(DecodeReaderBytes::new(&self.output[..]));
+        let text = text.map_err(|_| Failure::uncertain(format!("{} printed what is not text", self.source)))?;
+        self.hidden.parse(&self.source, text.as_bytes())
     }
 
     pub fn is_object(&self) -> bool {

@@ -1,7 +1,9 @@
 //! Settings that are wrong are refused with their fix, and no password is quoted.
 
 use anyhow::Result;
-use headcount_runtime::Config;
+use headcount_config::Secret;
+use headcount_runtime::{Config, ExposeSecret, LocalSecrets, Secrets};
+use headcount_testbed::Scratch;
 
 use crate::support::*;
 
@@ -130,4 +132,15 @@ fn an_sqs_address_with_credentials_is_refused_and_never_quoted() {
         assert!(error.contains("leave the credentials"), "{error}");
         assert!(!error.contains("hunter2") && !error.contains("AKIAKEY"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_secret_is_the_same_however_its_file_was_saved() -> Result<()> {
+    let folder = Scratch::new()?;
+    let utf16: Vec<u8> = "\u{feff}pässword \r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in ["pässword ".as_bytes(), "pässword \n".as_bytes(), "\u{feff}pässword \r\n".as_bytes(), &utf16] {
+        let secret = Secret::File(folder.write("secret", saved)?);
+        assert_eq!(LocalSecrets.reveal(&secret).await?.expose_secret(), "pässword ");
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use headcount_core::redact::{HIDDEN, quoted};
 
-use super::rows::reader;
+use super::rows::{is_break, reader};
 
 /// Titles and notes may come before the header, within this many bytes and lines.
 pub(super) const HEAD_BYTES: usize = 64 << 10;
@@ -128,7 +128,6 @@ pub(super) struct Header {
 impl Header {
     /// `head` is the text's first [`HEAD_BYTES`].
     pub fn find(head: &[u8], layout: &Layout) -> Result<Self, String> {
-        let is_break = |byte: &u8| b"\r\n".contains(byte);
         let (mut end, mut lines) = (0, 0);
         let mut likeliest: Option<Names> = None;
         for line in head.split_inclusive(is_break) {

@@ -113,7 +113,6 @@ impl Rows {
     /// Whether more than one of the record's lines is a job. CSV allows line breaks in quotes, so a stray quote is no error
     /// to the parser.
     fn swallows_rows(&self, record: &csv::ByteRecord) -> bool {
-        let is_break = |byte: &u8| b"\r\n".contains(byte);
         if !record.as_slice().iter().any(is_break) {
             return false;
         }
@@ -128,13 +127,17 @@ impl Rows {
     }
 }
 
+pub(super) fn is_break(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
+}
+
 fn tidy(cell: &str) -> &str {
     cell.trim_matches(|c: char| c.is_whitespace() || c == '"')
 }
 
 /// The line of the first text at or after `offset`, whichever way lines end.
 fn line_at(text: &[u8], offset: usize) -> u64 {
-    let start = offset + text[offset..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+    let start = offset + text[offset..].iter().take_while(|byte| is_break(byte)).count();
     let count = |end| text[..start].iter().filter(|&&byte| byte == end).count() as u64;
     1 + if count(b'\n') > 0 { count(b'\n') } else { count(b'\r') }
 }
