@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes, ReturnValue, ReturnValuesOnConditionCheckFailure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, TryStreamExt, stream};
 use headcount_core::{Failure, FailureKind};
 use headcount_store::{Item, Store, Update, Updated};
@@ -26,7 +27,8 @@ pub const ACTIONS: &[&str] = &[GET, GET_MANY, UPDATE, DELETE];
 const KEYS_PER_CALL: usize = 100;
 const CALLS_AT_ONCE: usize = 8;
 /// The waits before asking again for keys that DynamoDB left unprocessed.
-const PAUSES_MS: [u64; 8] = [0, 25, 50, 100, 200, 400, 800, 1600];
+const PAUSES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(12)).with_max_times(8);
 
 type Attributes = HashMap<String, AttributeValue>;
 
@@ -90,7 +92,7 @@ impl Table {
     async fn get_many(&self, keys: &[String]) -> Result<Vec<Item>, Failure> {
         let mut wanted: Vec<Attributes> = keys.iter().map(|key| key_of(key)).collect();
         let mut found = HashMap::new();
-        let mut pauses = PAUSES_MS.into_iter();
+        let mut pauses = PAUSES.build();
         loop {
             let asked = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true).build();
             let request =
@@ -110,7 +112,7 @@ impl Table {
                     format!("{GET_MANY} on {} kept leaving keys unread; raise its read capacity", self.subject);
                 return Err(Failure::new(FailureKind::Throttled, message));
             };
-            tokio::time::sleep(Duration::from_millis(pause)).await;
+            tokio::time::sleep(pause).await;
         }
     }
 }

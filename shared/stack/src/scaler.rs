@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use futures::future::{join, join_all};
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::{Deadline, Group, PoolReport, Scheduler, TickHooks, async_trait, printable};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::in_force::InForce;
 use crate::metrics::Batch;
@@ -16,7 +17,7 @@ use crate::{Invocation, Stack, setup};
 
 const TIME_TO_PUBLISH: Duration = Duration::from_secs(3);
 /// A pool that has become a dry run ticks while its fleet is handed back, and the two share a lease.
-const HAND_BACK_TRIES: u32 = 4;
+const HAND_BACK_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(BETWEEN_TRIES).with_max_times(3);
 const BETWEEN_TRIES: Duration = Duration::from_millis(1300);
 /// The most that trying an edited file may delay the pools.
 const TIME_FOR_AN_EDIT: Duration = Duration::from_secs(20);
@@ -78,20 +79,23 @@ async fn follow_file(stack: &Stack, in_force: &mut InForce) -> Result<(), Failur
 }
 
 /// Waiting for a job is no failure: the next run looks again.
-async fn hand_back(stack: &Stack, mut in_force: InForce) -> Result<(), Failure> {
-    let mut tries = 1..;
-    loop {
-        match in_force.hand_back(stack).await {
-            Err(waiting) if waiting.kind == FailureKind::NotYet => {
-                tracing::warn!("{}", printable(&waiting.message));
-                return Ok(());
+async fn hand_back(stack: &Stack, in_force: InForce) -> Result<(), Failure> {
+    let mut just_read = Some(in_force);
+    let attempt = || {
+        let just_read = just_read.take();
+        async move {
+            match just_read {
+                Some(mut in_force) => in_force.hand_back(stack).await,
+                None => InForce::read(stack).await?.hand_back(stack).await,
             }
-            Err(busy) if busy.kind == FailureKind::Throttled && tries.next() < Some(HAND_BACK_TRIES) => {
-                sleep(BETWEEN_TRIES).await;
-                in_force = InForce::read(stack).await?;
-            }
-            ended => return ended,
         }
+    };
+    match attempt.retry(HAND_BACK_RETRIES).when(|failure| failure.kind == FailureKind::Throttled).await {
+        Err(waiting) if waiting.kind == FailureKind::NotYet => {
+            tracing::warn!("{}", printable(&waiting.message));
+            Ok(())
+        }
+        ended => ended,
     }
 }
 

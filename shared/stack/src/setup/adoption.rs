@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use headcount_core::{Control, Failure, FailureKind};
 use headcount_engine::{Engine, timed};
 use headcount_runtime::Config;
@@ -14,6 +15,7 @@ use crate::source::Source;
 use crate::{Stack, publisher};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(2);
+const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(BETWEEN_TRIES).without_max_times();
 /// Tagging is rate limited, so the rest of a large file's groups are left to their first tick.
 const MOST_TAGGED: usize = 50;
 
@@ -23,13 +25,13 @@ pub(super) async fn install(
     network: &str,
     end: Instant,
 ) -> Result<Attributes, Failure> {
-    let (toml, file_problem) = persist(end, async || put_in_force(stack, source, network).await).await?;
+    let (toml, file_problem) = retry(end, async || put_in_force(stack, source, network).await).await?;
     let mut notices = Vec::from_iter(file_problem.map(|it| format!("the last good configuration stays: {it}")));
     let engine = stack.engine(&toml).await?;
     let groups = engine.pools().filter(|it| !it.pool.dry_run && it.pool.fleet.abilities.has_lasting_settings);
     for connected in groups.take(MOST_TAGGED) {
         let tag = Control::Owner(Some(stack.id.clone()));
-        persist(end, async || timed(connected.fleet.configure(&tag)).await).await?;
+        retry(end, async || timed(connected.fleet.configure(&tag)).await).await?;
     }
     match hand_back(stack, end).await {
         Err(held) if held.kind == FailureKind::NotYet => notices.push(format!("{held}; the scaler will finish that")),
@@ -63,7 +65,7 @@ async fn put_in_force(stack: &Stack, source: &Source, network: &str) -> Result<(
 }
 
 pub(super) async fn uninstall(stack: &Stack, end: Instant) -> Result<(), Failure> {
-    match persist(end, async || InForce::read(stack).await?.replace(stack, None, None).await).await {
+    match retry(end, async || InForce::read(stack).await?.replace(stack, None, None).await).await {
         Err(failure) if failure.kind == FailureKind::Missing => {
             tracing::warn!("the table is gone, and with it the record of what there is to undo");
             Ok(())
@@ -80,42 +82,32 @@ pub(super) async fn uninstall(stack: &Stack, end: Instant) -> Result<(), Failure
 /// A job may run for hours, and this function only for minutes. The schedule outlives a deletion that failed.
 async fn hand_back_after_jobs(stack: &Stack, end: Instant) -> Result<(), Failure> {
     let give_up = Instant::now() + (end - Instant::now()) * 2 / 3;
-    loop {
-        match hand_back(stack, end).await {
-            Err(held) if held.kind == FailureKind::NotYet && Instant::now() < give_up => sleep(BETWEEN_TRIES).await,
-            Err(held) if held.kind == FailureKind::NotYet => {
-                let next = "the scaler goes on holding it, and then hands the fleet back; delete the stack again then";
-                return Err(Failure::new(held.kind, format!("{held}; {next}")));
-            }
-            ended => return ended,
-        }
+    let is_held = |failure: &Failure| failure.kind == FailureKind::NotYet;
+    let result = (|| hand_back(stack, end)).retry(RETRIES).when(|it| is_held(it) && Instant::now() < give_up).await;
+    match result {
+        Err(held) if is_held(&held) => Err(Failure::not_yet(format!(
+            "{held}; the scaler goes on holding it, and then hands the fleet back; delete the stack again then"
+        ))),
+        ended => ended,
     }
 }
 
 async fn hand_back(stack: &Stack, end: Instant) -> Result<(), Failure> {
-    persist(end, async || InForce::read(stack).await?.hand_back(stack).await).await
+    retry(end, async || InForce::read(stack).await?.hand_back(stack).await).await
 }
 
 /// Tries again for as long as waiting may help. A lease or a throttle passes, and a permission that was granted a
 /// moment ago can take minutes to spread.
-async fn persist<T>(end: Instant, step: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Failure> {
-    let (began, left) = (Instant::now(), end - Instant::now());
-    loop {
-        let failure = match step().await {
-            Ok(done) => return Ok(done),
-            Err(failure) => failure,
-        };
-        let patience = match failure.kind {
-            FailureKind::Refused | FailureKind::NotYet => Duration::ZERO,
-            FailureKind::Missing => left / 10,
-            FailureKind::Throttled | FailureKind::Uncertain => left / 3,
-            FailureKind::Denied => left * 3 / 4,
-        };
-        if began.elapsed() + BETWEEN_TRIES > patience {
-            return Err(failure);
-        }
-        sleep(BETWEEN_TRIES).await;
-    }
+async fn retry<T>(end: Instant, step: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Failure> {
+    let began = Instant::now();
+    let left = end - began;
+    let retry_time = |failure: &Failure| match failure.kind {
+        FailureKind::Refused | FailureKind::NotYet => Duration::ZERO,
+        FailureKind::Missing => left / 10,
+        FailureKind::Throttled | FailureKind::Uncertain => left / 3,
+        FailureKind::Denied => left * 3 / 4,
+    };
+    (|| step()).retry(RETRIES).when(|failure| began.elapsed() + BETWEEN_TRIES <= retry_time(failure)).await
 }
 
 /// The alarms for a dead scaler and a silent publisher take no data for a fault, and would ring on a pool's new

@@ -8,10 +8,11 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use headcount_core::Failure;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Invocation, Stack};
 
@@ -89,11 +90,6 @@ async fn deliver(url: &str, answer: String) -> Result<(), Failure> {
     let undelivered =
         |error: reqwest::Error| Failure::uncertain(format!("the answer was lost: {}", error.without_url()));
     let client = reqwest::Client::builder().timeout(TIME_FOR_ONE_TRY).build().map_err(undelivered)?;
-    let mut tries = 1..;
-    loop {
-        match client.put(url).body(answer.clone()).send().await.and_then(reqwest::Response::error_for_status) {
-            Err(_) if tries.next() < Some(ANSWER_TRIES) => sleep(Duration::from_secs(1)).await,
-            sent => return sent.map(drop).map_err(undelivered),
-        }
-    }
+    let put = || async { client.put(url).body(answer.clone()).send().await?.error_for_status() };
+    put.retry(ConstantBuilder::new().with_max_times(ANSWER_TRIES as usize - 1)).await.map(drop).map_err(undelivered)
 }
