@@ -1,52 +1,38 @@
 //! The tag that names who steers a fleet.
 
+use std::error::Error;
 use std::fmt::Display;
-use std::sync::OnceLock;
 
-use headcount_core::{Failure, FailureKind, Owner};
-use headcount_engine::Advice;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use headcount_core::Failure;
+use headcount_engine::{Advice, OwnerMark};
+
+use crate::call;
 
 pub const OWNER_TAG: &str = "headcount:owner";
 /// The tag, as a message names it.
 pub const OWNER_MARK: &str = "the fleet's headcount:owner tag";
 
-/// For a fleet that is steered without the tag if it must be: its IAM policy may not allow tagging.
-#[derive(Default)]
-pub struct OptionalTag {
-    obstacle: OnceLock<String>,
+/// As [`call`], for a fleet that is steered without the tag if it must be. Its IAM policy may not allow tagging, or it
+/// may have all the tags that it can hold.
+pub async fn write<T, E: ProvideErrorMetadata + Error + 'static>(
+    mark: &OwnerMark,
+    action: &str,
+    subject: impl Display,
+    request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+) -> Result<(), Failure> {
+    let mut was_answered = false;
+    let request = async { request.await.inspect_err(|error| was_answered = error.raw_response().is_some()) };
+    let result = call(action, subject, request).await;
+    result.map(drop).map_err(|failure| if was_answered { mark.rejected(failure) } else { failure })
 }
 
-impl OptionalTag {
-    /// A tag that is there counts, even if we could not have written it.
-    pub fn owner(&self, value: Option<&str>) -> Owner {
-        match value {
-            None if self.obstacle.get().is_some() => Owner::Unmarkable,
-            value => Owner::from_mark(value.map(str::to_owned)),
-        }
-    }
-
-    pub fn give_up(&self, failure: &Failure) {
-        if self.obstacle.set(failure.message.clone()).is_ok() {
-            tracing::warn!(%failure, "going on without an owner tag, so a second Headcount would not be kept out");
-        }
-    }
-
-    /// Takes in a failure to write the tag. One that will last is given up on, and holds up nothing.
-    pub fn not_written(&self, failure: Failure) -> Failure {
-        // Besides a denial: the resource has all the tags that it may have, or an ARN too old to take any.
-        let is_refusal = failure.kind == FailureKind::Refused && failure.message.contains("was refused");
-        if failure.kind != FailureKind::Denied && !is_refusal {
-            return failure;
-        }
-        self.give_up(&failure);
-        Failure::not_yet(failure.message)
-    }
-
-    pub fn advice(&self, subject: impl Display, actions: &[&str]) -> Option<Advice> {
-        let obstacle = self.obstacle.get()?;
-        Some(Advice::warning(
-            format!("{subject} cannot be tagged {OWNER_TAG}, so a second Headcount could steer it too: {obstacle}"),
-            format!("allow {} on it and reading its tags, and restart", actions.join(" and ")),
-        ))
-    }
+pub fn advice(mark: &OwnerMark, subject: impl Display, actions: &[&str]) -> Option<Advice> {
+    let obstacle = mark.obstacle()?;
+    Some(Advice::warning(
+        format!("{subject} cannot be tagged {OWNER_TAG}, so a second Headcount could steer it too: {obstacle}"),
+        format!("allow {} on it and reading its tags, and restart", actions.join(" and ")),
+    ))
 }

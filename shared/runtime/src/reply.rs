@@ -38,7 +38,12 @@ impl Reply {
 
     /// As [`Self::json`], for a type that holds a `serde_json::Value`.
     pub fn untyped_json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        if self.body.len() > UNTYPED_BYTES { Err(too_large(&self.source, UNTYPED_BYTES)) } else { self.json() }
+        self.check_small()?;
+        self.json()
+    }
+
+    pub fn check_small(&self) -> Result<(), Failure> {
+        if self.body.len() > UNTYPED_BYTES { Err(too_large(&self.source, UNTYPED_BYTES)) } else { Ok(()) }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -149,7 +149,7 @@ impl Call<'_> {
         self.body("application/json", body.to_string())
     }
 
-    pub fn body(mut self, content_type: &str, body: String) -> Self {
+    pub fn body(mut self, content_type: &str, body: impl Into<reqwest::Body>) -> Self {
         *self.request.body_mut() = Some(body.into());
         self.header("content-type", content_type)
     }

@@ -57,7 +57,7 @@ async fn no_secret_is_in_a_failure_or_in_any_librarys_log() -> Result<()> {
     for status in [200, 302, 400, 401, 404, 500] {
         let server = Fake::start(move |request: &Request| {
             let said = format!("{} {}", request.uri, request.header("authorization"));
-            reply(status, json!({ "message": said, "messages_ready": said, "app": said }))
+            reply(status, json!({ "message": said, "messages_ready": said, "app": said, "metadata": said }))
         })?;
         shown += &format!("{:?}", read_all(server.url(), "").await?);
     }
@@ -169,5 +169,14 @@ async fn only_a_write_that_was_sent_is_uncertain() -> Result<()> {
     *reads_fail.lock().expect("no panic") = false;
     assert_fails(fleet.release("worker.1", true).await, FailureKind::Uncertain, "503");
     assert_eq!(server.received().iter().filter(|request| request.method == "PATCH").count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_kubernetes_list_that_would_not_fit_in_memory_is_not_parsed() -> Result<()> {
+    let body = Bytes::from(format!(r#"{{"items":[{}{{}}]}}"#, "{},".repeat(1_000_000)));
+    let server = Fake::start(move |_: &Request| body.clone().into_response())?;
+    let fleet = fleet(&format!(r#"kind = "kubernetes", url = "{}", deployment = "a""#, server.url()))?;
+    assert_fails(observe(&fleet).await, FailureKind::Uncertain, "lists more than");
     Ok(())
 }

@@ -19,10 +19,10 @@ use futures::future::{join_all, try_join, try_join_all};
 use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::time::{HOUR, since};
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
-use headcount_engine::{Advice, Fleet, FleetExtras};
+use headcount_engine::{Advice, Fleet, FleetExtras, OwnerMark};
 
 use crate::call::{optional, optional_deadline};
-use crate::owner_tag::{OWNER_TAG, OptionalTag};
+use crate::owner_tag::{self, OWNER_TAG};
 use crate::refusal::not_yet_if;
 use crate::time::from_sdk;
 use crate::{Aws, call};
@@ -69,7 +69,7 @@ struct Ecs {
     cluster: String,
     service: String,
     subject: String,
-    tag: OptionalTag,
+    mark: OwnerMark,
 }
 
 #[async_trait]
@@ -89,7 +89,7 @@ impl Fleet for Ecs {
         let desired = service.desired_count.unsigned_abs();
         let launch_failure = self.launch_failure(&service).filter(|_| workers.len() < desired as usize);
         let tag = service.tags().iter().find(|tag| tag.key() == Some(OWNER_TAG));
-        let owner = self.tag.owner(tag.and_then(Tag::value));
+        let owner = self.mark.owner(tag.and_then(Tag::value));
         Ok(FleetReading { desired, workers, victims, owner, launch_failure, ..FleetReading::default() })
     }
 
@@ -152,13 +152,13 @@ impl Fleet for Ecs {
         };
         let tag = Tag::builder().key(OWNER_TAG).value(owner).build();
         let request = self.client().tag_resource().set_resource_arn(arn).tags(tag);
-        call(TAG, &self.subject, request.send()).await.map(drop).map_err(|failure| self.tag.not_written(failure))
+        owner_tag::write(&self.mark, TAG, &self.subject, request.send()).await
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
         // A service that cannot be read is reported by its reading.
         let Ok(service) = self.describe().await else { return Vec::new() };
-        let mut advice = Vec::from_iter(self.tag.advice(&self.subject, OPTIONAL_ACTIONS));
+        let mut advice = Vec::from_iter(owner_tag::advice(&self.mark, &self.subject, OPTIONAL_ACTIONS));
         let rebalances = service.availability_zone_rebalancing == Some(AvailabilityZoneRebalancing::Enabled);
         if rebalances && pool.workers != WorkerMode::Interruptible {
             advice.push(Advice::warning(
@@ -176,7 +176,7 @@ impl Ecs {
         let region = cluster.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
         let aws = region.map_or_else(|| aws.clone(), |region| aws.in_region(region));
         let subject = format!("service {service} of cluster {cluster}");
-        Self { aws, cluster, service, subject, tag: OptionalTag::default() }
+        Self { aws, cluster, service, subject, mark: OwnerMark::default() }
     }
 
     fn client(&self) -> &Client {
@@ -201,7 +201,7 @@ impl Ecs {
         let reply = match call(DESCRIBE, &self.subject, request().include(ServiceField::Tags).send()).await {
             Err(denial) if denial.kind == FailureKind::Denied => {
                 let without_tags = call(DESCRIBE, &self.subject, request().send()).await?;
-                self.tag.give_up(&denial);
+                self.mark.rejected(denial);
                 without_tags
             }
             reply => reply?,

@@ -61,8 +61,6 @@ const COMPLETE_HOOK: &str = "autoscaling:CompleteLifecycleAction";
 /// The IAM actions that reading a group calls. IAM cannot limit them to one group.
 pub const READ_ACTIONS: &[&str] =
     &[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES, DESCRIBE_REFRESHES, instances::DESCRIBE_INSTANCES];
-/// The IAM actions that only `headcount check` and a stack's deploy call.
-pub const INSPECT_ACTIONS: &[&str] = &[DESCRIBE_POLICIES, DESCRIBE_SCHEDULE];
 
 /// The IAM actions that steering this pool's group, and leaving it, call.
 pub fn actions(pool: &Pool) -> Vec<&'static str> {

@@ -13,15 +13,16 @@ use aws_sdk_ec2::types::{
     ActiveInstance, ActivityStatus, BatchState, EventType, ExcessCapacityTerminationPolicy, FleetType,
     InstanceHealthStatus, SpotFleetRequestConfigData as Settings, Tag,
 };
+use backon::{ConstantBuilder, Retryable};
 use headcount_aws::call::{optional, optional_deadline};
-use headcount_aws::owner_tag::{OWNER_TAG, OptionalTag};
+use headcount_aws::owner_tag::{self, OWNER_TAG};
 use headcount_aws::refusal::not_yet_if;
 use headcount_aws::time::to_sdk;
 use headcount_aws::{call, lock};
 use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::time::HOUR;
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Victims, Worker, WorkerId};
-use headcount_engine::{Advice, Fleet, FleetExtras};
+use headcount_engine::{Advice, Fleet, FleetExtras, OwnerMark};
 use tokio::time::Instant;
 
 use crate::cpu::{Cpu, GET_CPU};
@@ -62,7 +63,7 @@ struct SpotFleet {
     id: String,
     instances: Mutex<instances::Known>,
     cpu: Cpu,
-    tag: OptionalTag,
+    mark: OwnerMark,
 }
 
 struct Request {
@@ -95,7 +96,7 @@ impl Fleet for SpotFleet {
             zones: zones(&request.settings),
             workers,
             victims: Victims::Named,
-            owner: self.tag.owner(request.tags.get(OWNER_TAG).map(String::as_str)),
+            owner: self.mark.owner(request.tags.get(OWNER_TAG).map(String::as_str)),
             settling: request.settling.then(|| "the Spot Fleet is taking on a new target".to_owned()),
             launch_failure,
             agent_key_prefix: request
@@ -151,7 +152,7 @@ impl Fleet for SpotFleet {
         match control {
             Control::Owner(Some(owner)) => {
                 let request = client.create_tags().resources(&self.id).tags(tag.value(owner).build());
-                call(TAG, &self.id, request.send()).await.map(drop).map_err(|failure| self.tag.not_written(failure))
+                owner_tag::write(&self.mark, TAG, &self.id, request.send()).await
             }
             Control::Owner(None) => {
                 call(UNTAG, &self.id, client.delete_tags().resources(&self.id).tags(tag.build()).send()).await.map(drop)
@@ -166,7 +167,7 @@ impl Fleet for SpotFleet {
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
         let fleet = self.observe(FleetExtras::default()).await.unwrap_or_default();
-        let untagged = self.tag.advice(format!("the Spot Fleet {}", self.id), OPTIONAL_ACTIONS);
+        let untagged = owner_tag::advice(&self.mark, format!("the Spot Fleet {}", self.id), OPTIONAL_ACTIONS);
         instances::minute_55_advice(pool, &fleet.workers).into_iter().chain(untagged).collect()
     }
 }
@@ -178,7 +179,7 @@ impl SpotFleet {
             id: fleet.id.trim().to_owned(),
             instances: Mutex::default(),
             cpu: Cpu::default(),
-            tag: OptionalTag::default(),
+            mark: OwnerMark::default(),
         }
     }
 
@@ -247,17 +248,16 @@ impl SpotFleet {
     }
 
     async fn settled(&self, deadline: Instant) -> Result<Request, Failure> {
-        loop {
+        let look = || async {
             let request = self.describe().await?;
-            if !request.settling {
-                return Ok(request);
+            if request.settling {
+                return Err(Failure::not_yet(format!("the Spot Fleet {} is still taking on a new target", self.id)));
             }
-            if Instant::now() + SETTLE_POLL > deadline {
-                let message = format!("the Spot Fleet {} is still taking on a new target", self.id);
-                return Err(Failure::not_yet(message));
-            }
-            tokio::time::sleep(SETTLE_POLL).await;
-        }
+            Ok(request)
+        };
+        look.retry(ConstantBuilder::new().with_delay(SETTLE_POLL).without_max_times())
+            .when(|failure| failure.kind == FailureKind::NotYet && Instant::now() + SETTLE_POLL <= deadline)
+            .await
     }
 
     async fn list(&self) -> Result<Vec<Worker>, Failure> {

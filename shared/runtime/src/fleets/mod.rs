@@ -8,6 +8,8 @@ pub mod docker;
 pub mod heroku;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+#[cfg(any(feature = "docker", feature = "processes"))]
+mod local;
 #[cfg(feature = "marathon")]
 pub mod marathon;
 #[cfg(any(feature = "docker", feature = "kubernetes"))]

@@ -116,3 +116,11 @@ async fn a_pod_that_takes_over_a_name_has_a_later_launch() -> Result<()> {
     assert!(first.is_some() && driver.settle(&fleet, 1).await?.workers[0].launched > first);
     Ok(())
 }
+
+#[tokio::test]
+async fn pods_beyond_the_first_page_are_listed() -> Result<()> {
+    let driver = Driver::start("deployment", "paged").await?;
+    let fleet = driver.connect().await?;
+    fleet.resize(110).await?;
+    until(async || Ok(observe(&fleet).await?.workers.len() == 110)).await
+}

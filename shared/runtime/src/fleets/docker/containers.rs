@@ -19,6 +19,7 @@ use super::image::Image;
 use super::{DockerFleet, Engine};
 use crate::context::{Context, locked};
 use crate::failures::{midway, no_such_worker, short};
+use crate::fleets::local::{Member, Resize, desired_size};
 use crate::fleets::{POOL, STATE, WORKER_ID, check_listed, mark, tagged};
 
 const FLEET_LABEL: &str = "headcount.fleet";
@@ -28,8 +29,8 @@ const OWNER_LABEL: &str = "headcount.owner";
 const STOPPING: &str = "-stopping";
 const UNOWNED: &str = "-unowned";
 /// A container that fails is not replaced until this long after its creation.
-const RETRY_AFTER: Duration = Duration::from_secs(30);
-const STARTS_AT_ONCE: usize = 4;
+const RESTART_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_CONCURRENT_STARTS: usize = 4;
 
 pub struct Containers {
     settings: DockerFleet,
@@ -65,22 +66,23 @@ impl Container {
         self.labels.get(OWNER_LABEL).filter(|_| is_held).map(String::as_str)
     }
 
+    fn launched(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.created).ok()
+    }
+}
+
+impl Member for Container {
     fn is_live(&self) -> bool {
         self.state == "running" && !self.is_stopping()
     }
 
-    fn launched(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.created).ok()
-    }
-
-    /// It failed soon after its start, and holds its place for a while.
-    fn is_resting(&self) -> bool {
+    fn is_backing_off(&self) -> bool {
         let failed = self.state == "exited" && !self.is_stopping() && !self.status.starts_with("Exited (0)");
-        failed && self.launched().is_some_and(|launched| since(launched, Timestamp::now()) < RETRY_AFTER)
+        failed && self.launched().is_some_and(|launched| since(launched, Timestamp::now()) < RESTART_BACKOFF)
     }
 
-    fn is_spent(&self) -> bool {
-        matches!(self.state.as_str(), "created" | "exited" | "dead") && !self.is_resting()
+    fn is_finished(&self) -> bool {
+        matches!(self.state.as_str(), "created" | "exited" | "dead") && !self.is_backing_off()
     }
 }
 
@@ -161,7 +163,8 @@ impl Containers {
         self.image.fetch(engine).await.map_err(Failure::unsent)?;
         // One goes alone, so that a fleet that cannot start makes one attempt and not hundreds.
         self.start(engine, owner.as_deref()).await?;
-        let rest = stream::iter(1..by).map(|_| self.start(engine, owner.as_deref())).buffer_unordered(STARTS_AT_ONCE);
+        let rest =
+            stream::iter(1..by).map(|_| self.start(engine, owner.as_deref())).buffer_unordered(MAX_CONCURRENT_STARTS);
         rest.collect::<Vec<_>>().await.into_iter().collect::<Result<(), _>>().map_err(midway)
     }
 }
@@ -179,13 +182,13 @@ async fn add_to_name(engine: &Engine, container: &Container, suffix: &str) -> Re
 impl Fleet for Containers {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let containers = self.list(&self.engine.current().await?).await?;
-        let listed = containers.iter().filter(|it| !it.is_spent() && !it.is_resting()).map(|container| {
+        let listed = containers.iter().filter(|it| !it.is_finished() && !it.is_backing_off()).map(|container| {
             let state = if container.is_live() { WorkerState::InService } else { WorkerState::Out };
             tagged(container.worker_id(), state, container.launched(), container.labels.clone())
         });
-        let failed = containers.iter().rfind(|container| container.is_resting());
+        let failed = containers.iter().rfind(|container| container.is_backing_off());
         Ok(FleetReading {
-            desired: containers.iter().filter(|it| it.is_live() || it.is_resting()).count() as u32,
+            desired: desired_size(&containers),
             workers: listed.collect(),
             victims: Victims::Named,
             owner: Owner::from_mark(self.owner(&containers)),
@@ -197,20 +200,16 @@ impl Fleet for Containers {
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         let engine = &self.engine.current().await?;
         let containers = self.list(engine).await.map_err(Failure::unsent)?;
-        let live: Vec<&Container> = containers.iter().filter(|it| it.is_live()).collect();
-        let resting: Vec<&Container> = containers.iter().filter(|it| it.is_resting()).collect();
-        let places = (to as usize).saturating_sub(live.len());
-        let unwanted = containers.iter().filter(|it| it.is_spent()).chain(resting.iter().skip(places).copied());
-        let (unwanted, missing) = (unwanted.collect(), places.saturating_sub(resting.len()));
+        let Resize { start, stop, clear } = Resize::to(to, &containers);
         let change = async {
-            for (stopped, container) in live.iter().skip(to as usize).enumerate() {
-                self.stop(engine, container)
-                    .await
-                    .map_err(|failure| if stopped > 0 { midway(failure) } else { failure })?;
+            for (stopped, container) in stop.into_iter().enumerate() {
+                let result = self.stop(engine, container).await;
+                result.map_err(|failure| if stopped > 0 { midway(failure) } else { failure })?;
             }
-            if missing > 0 { self.grow(engine, &containers, missing).await } else { Ok(()) }
+            if start > 0 { self.grow(engine, &containers, start).await } else { Ok(()) }
         };
-        futures::join!(change, self.clear(engine, unwanted)).0
+        let (changed, ()) = futures::join!(change, self.clear(engine, clear));
+        changed
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
@@ -236,7 +235,7 @@ impl Fleet for Containers {
     }
 
     fn parallel_releases(&self) -> usize {
-        STARTS_AT_ONCE
+        MAX_CONCURRENT_STARTS
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {

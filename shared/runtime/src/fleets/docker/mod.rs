@@ -1,4 +1,7 @@
 //! A Docker engine, and the two kinds of fleet that it can hold.
+//!
+//! It uses no client library. `bollard` reads a reply of any size, and its typed service spec would drop the fields
+//! that it does not know from a Swarm update.
 
 mod containers;
 mod image;

@@ -1,11 +1,13 @@
 //! A replicated Swarm service. Swarm picks the tasks that go.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 use headcount_core::spec::Pool;
 use headcount_core::{Control, Failure, FleetReading, Timestamp, Victims, Worker, WorkerState};
-use headcount_engine::{Advice, Fleet, FleetExtras};
+use headcount_engine::{Advice, Fleet, FleetExtras, OwnerMark};
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,18 +15,17 @@ use serde_json::{Value, json};
 use super::{Engine, SwarmFleet};
 use crate::Context;
 use crate::failures::short;
-use crate::fleets::mark::{self, Mark};
-use crate::fleets::{check_listed, worker};
+use crate::fleets::{check_listed, mark, worker};
 use crate::reply::Reply;
 
-const UPDATE_ATTEMPTS: usize = 3;
+const UPDATE_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
 /// On the service and not on its containers, so setting it restarts nothing.
 const OWNER_LABEL: &str = "headcount.owner";
 
 pub struct Swarm {
     service: String,
     engine: Engine,
-    mark: Mark,
+    mark: OwnerMark,
 }
 
 #[derive(Deserialize)]
@@ -109,7 +110,7 @@ async fn last_errors(engine: &Engine, service: &Service) -> HashMap<u64, Option<
 impl Swarm {
     pub fn new(settings: &SwarmFleet, context: &Context) -> Result<Self, Failure> {
         let engine = Engine::new(&settings.host, &settings.ca_file, &settings.client_cert, context)?;
-        Ok(Self { service: settings.service.clone(), engine, mark: Mark::default() })
+        Ok(Self { service: settings.service.clone(), engine, mark: OwnerMark::default() })
     }
 
     /// The service and its replicas.
@@ -126,7 +127,8 @@ impl Swarm {
     /// Sends back the spec as `change` leaves it, and returns the engine's reply.
     async fn update(&self, change: impl Fn(&mut Service) -> Result<(), Failure>) -> Result<Reply, Failure> {
         let engine = self.engine.current().await?;
-        for _ in 0..UPDATE_ATTEMPTS {
+        let lost_race = Failure::not_yet(format!("somebody else keeps updating the service {}", self.service));
+        let attempt = || async {
             let (mut service, _) = self.service(&engine).await.map_err(Failure::unsent)?;
             if let Some(rollout) = service.rollout() {
                 return Err(Failure::not_yet(rollout));
@@ -135,11 +137,12 @@ impl Swarm {
             let update = engine.call(Method::POST, &["services", &service.id, "update"]).json(&service.spec);
             let reply = update.query("version", &service.version.index.to_string()).send().await?;
             // A lost race has no status of its own.
-            if reply.status.is_success() || !reply.message().is_some_and(|said| said.contains("out of sequence")) {
-                return Ok(reply);
+            if !reply.status.is_success() && reply.message().is_some_and(|said| said.contains("out of sequence")) {
+                return Err(lost_race.clone());
             }
-        }
-        Err(Failure::not_yet(format!("somebody else keeps updating the service {}", self.service)))
+            Ok(reply)
+        };
+        attempt.retry(UPDATE_RETRIES).when(|failure| *failure == lost_race).await
     }
 }
 
@@ -189,7 +192,8 @@ impl Fleet for Swarm {
             service.spec["Labels"] = labels.into();
             Ok(())
         };
-        self.mark.written(self.update(label).await?.ok().map(drop))
+        let reply = self.update(label).await?;
+        reply.ok().map(drop).map_err(|failure| self.mark.rejected(failure))
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {

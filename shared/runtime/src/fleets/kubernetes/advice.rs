@@ -1,18 +1,20 @@
 //! What will go wrong with a workload: writes that are not allowed, and settings that fight the scaler.
 
 use headcount_engine::Advice;
-use http::Method;
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::Api;
+use kube::api::PostParams;
+use serde_json::Value;
 
-use super::cluster::root;
-use super::workload::{FIELD_MANAGER, Kind, Workload};
+use super::cluster::call;
+use super::workload::{FIELD_MANAGER, Workload};
 use crate::failures::short;
 
 pub async fn on(workload: &Workload<'_>) -> Vec<Advice> {
-    let (name, object) = (workload.name, &workload.object);
+    let name = workload.name;
     let mut advice = permissions(workload).await;
     advice.extend(rivals(workload));
-    if workload.kind == Kind::StatefulSet && object["spec"]["podManagementPolicy"] != "Parallel" {
+    if workload.object.starts_in_order {
         advice.push(Advice::warning(
             format!("{name} starts each pod only when the one before is ready, so it grows slowly"),
             "create it with podManagementPolicy: Parallel",
@@ -22,26 +24,20 @@ pub async fn on(workload: &Workload<'_>) -> Vec<Advice> {
 }
 
 async fn permissions(workload: &Workload<'_>) -> Vec<Advice> {
-    let (name, namespace, kind) = (workload.name, &workload.api.name, workload.kind.resource());
-    let is_denied = async |verb: &str, group: &str, what: &str, name: &str| {
-        let (resource, subresource) = what.split_once('/').unwrap_or((what, ""));
-        let attributes = json!({
-            "namespace": namespace, "verb": verb, "group": group,
-            "resource": resource, "subresource": subresource, "name": name,
-        });
-        is_allowed(workload, attributes).await == Some(false)
-    };
+    let name = workload.name;
+    let namespace = workload.client.default_namespace();
+    let kind = workload.kind.resource().plural;
     let mut advice = Vec::new();
     let scale = format!("{kind}/scale");
     for (verb, group, what, name) in [("patch", "apps", scale.as_str(), name), ("delete", "", "pods", "")] {
-        if is_denied(verb, group, what, name).await {
+        if is_denied(workload, verb, group, what, name).await {
             advice.push(Advice::error(
                 format!("Headcount may not {verb} {what} in namespace {namespace}"),
                 format!("add the verb {verb} on {what} to its Role"),
             ));
         }
     }
-    if is_denied("patch", "apps", kind, name).await {
+    if is_denied(workload, "patch", "apps", &kind, name).await {
         advice.push(Advice::warning(
             format!("Headcount may not mark {name} as its own, so a second Headcount could steer it too"),
             format!("add the verb patch on {kind} to its Role, with resourceNames: [{name}]"),
@@ -52,7 +48,8 @@ async fn permissions(workload: &Workload<'_>) -> Vec<Advice> {
 
 /// All else that sets the replicas. Taking them out of a manifest resets them to 1, unless that is prepared for.
 fn rivals(workload: &Workload<'_>) -> Vec<Advice> {
-    let (name, kind, metadata) = (workload.name, workload.kind.resource(), &workload.object["metadata"]);
+    let name = workload.name;
+    let kind = workload.kind.resource().plural;
     let mut advice = Vec::new();
     if let Some(autoscaler) = &workload.autoscaler {
         advice.push(Advice::warning(
@@ -60,7 +57,7 @@ fn rivals(workload: &Workload<'_>) -> Vec<Advice> {
             "delete it when the dry run ends",
         ));
     }
-    let applied = metadata["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str();
+    let applied = workload.object.annotation("kubectl.kubernetes.io/last-applied-configuration");
     let applied: Value = applied.and_then(|manifest| serde_json::from_str(manifest).ok()).unwrap_or_default();
     if !applied["spec"]["replicas"].is_null() {
         advice.push(Advice::warning(
@@ -68,14 +65,16 @@ fn rivals(workload: &Workload<'_>) -> Vec<Advice> {
             format!(
                 "first remove replicas with `kubectl apply edit-last-applied {kind}/{name} -n {}`, and only then from \
                  the manifest; otherwise the next apply leaves 1 pod",
-                workload.api.name
+                workload.client.default_namespace()
             ),
         ));
     }
-    let managers = metadata["managedFields"].as_array().into_iter().flatten();
-    for entry in managers.filter(|entry| entry["fieldsV1"]["f:spec"].get("f:replicas").is_some()) {
-        let manager = entry["manager"].as_str().unwrap_or_default();
-        let applies = entry["operation"] == "Apply";
+    for entry in workload.object.metadata.managed_fields.iter().flatten() {
+        if entry.fields_v1.as_ref().is_none_or(|fields| fields.0["f:spec"].get("f:replicas").is_none()) {
+            continue;
+        }
+        let manager = entry.manager.as_deref().unwrap_or_default();
+        let applies = entry.operation.as_deref() == Some("Apply");
         // These change the size once, when they are told to. A client that gives no name is "unknown".
         let is_one_off = !applies && (manager.starts_with("kubectl") || [FIELD_MANAGER, "unknown"].contains(&manager));
         if is_one_off || (manager == "kube-controller-manager" && workload.autoscaler.is_some()) {
@@ -92,13 +91,19 @@ fn rivals(workload: &Workload<'_>) -> Vec<Advice> {
 }
 
 /// A review stores nothing, and every user may ask for one.
-async fn is_allowed(workload: &Workload<'_>, attributes: Value) -> Option<bool> {
-    let url = root("apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
-    let review = json!({
-        "apiVersion": "authorization.k8s.io/v1",
-        "kind": "SelfSubjectAccessReview",
-        "spec": { "resourceAttributes": attributes },
-    });
-    let reply = workload.api.send(Method::POST, url, &review).await.ok()?.ok().ok()?;
-    reply.untyped_json::<Value>().ok()?["status"]["allowed"].as_bool()
+async fn is_denied(workload: &Workload<'_>, verb: &str, group: &str, what: &str, name: &str) -> bool {
+    let (resource, subresource) = what.split_once('/').unwrap_or((what, ""));
+    let attributes = ResourceAttributes {
+        namespace: Some(workload.client.default_namespace().into()),
+        verb: Some(verb.into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        subresource: Some(subresource.into()),
+        name: Some(name.into()),
+        ..Default::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    let review = SelfSubjectAccessReview { spec, ..Default::default() };
+    let answer = call(Api::all(workload.client.clone()).create(&PostParams::default(), &review)).await;
+    answer.is_ok_and(|review| review.status.is_some_and(|status| !status.allowed))
 }

@@ -16,20 +16,21 @@ use super::workload::{Kind, Workload};
 use crate::failures::{midway, no_such_worker};
 
 /// From the start of a release, how long each of its steps may wait for the controller. The engine allows 12 s.
-const AT_REST_WITHIN: Duration = Duration::from_secs(4);
+const SETTLED_WITHIN: Duration = Duration::from_secs(4);
 const REPLACED_WITHIN: Duration = Duration::from_secs(9);
 const WITHDRAWN_WITHIN: Duration = Duration::from_secs(11);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// No pod starts this quickly.
 const LINGERING: Duration = Duration::from_millis(400);
 const PENDING: &str = "status.phase=Pending";
 
 pub async fn release(fleet: &Kubernetes, worker: &str, shrink: bool) -> Result<(), Failure> {
     let began = Instant::now();
-    let (workload, pods) = at_rest(fleet, began).await.map_err(Failure::unsent)?;
-    let pod = pods.iter().find(|pod| pod.metadata.name == worker).ok_or_else(|| no_such_worker(worker))?;
+    let (workload, pods) = settled(fleet, began).await.map_err(Failure::unsent)?;
+    let pod = pods.iter().find(|pod| &*pod.worker.id == worker).ok_or_else(|| no_such_worker(worker))?;
     if shrink && workload.kind == Kind::StatefulSet {
-        let last = format!("{}-{}", workload.name, (workload.first_ordinal() + workload.replicas).saturating_sub(1));
+        let last_ordinal = (workload.object.first_ordinal + workload.replicas).saturating_sub(1);
+        let last = format!("{}-{last_ordinal}", workload.name);
         if worker != last {
             return Err(Failure::refused(format!("Kubernetes would remove {last} first, and not {worker}")));
         }
@@ -39,27 +40,28 @@ pub async fn release(fleet: &Kubernetes, worker: &str, shrink: bool) -> Result<(
     if !shrink {
         return Ok(());
     }
-    let known = pods.iter().map(|pod| pod.metadata.uid.as_str()).collect();
+    let known = pods.iter().map(|pod| pod.uid.as_str()).collect();
     let withdrawal = Withdrawal { fleet, workload: &workload, known, began };
     withdrawal.run().await.map_err(midway)
 }
 
 /// The workload and its live pods, once the controller has done all that it was last asked to.
-async fn at_rest(fleet: &Kubernetes, began: Instant) -> Result<(Workload<'_>, Vec<Pod>), Failure> {
+async fn settled(fleet: &Kubernetes, began: Instant) -> Result<(Workload<'_>, Vec<Pod>), Failure> {
     loop {
-        let workload = fleet.workload().await?.unrivalled()?;
+        let workload = fleet.workload().await?.without_autoscaler()?;
         let pods = live_pods(&workload, "").await?;
-        if workload.is_seen() && workload.is_uniform(pods.len()) && pods.len() <= workload.replicas as usize {
+        if workload.object.is_observed() && workload.is_uniform(pods.len()) && pods.len() <= workload.replicas as usize
+        {
             return Ok((workload, pods));
-        } else if began.elapsed() > AT_REST_WITHIN {
+        } else if began.elapsed() > SETTLED_WITHIN {
             return Err(Failure::not_yet(format!("Kubernetes is still changing the pods of {}", workload.name)));
         }
-        sleep(2 * LOOK_EVERY).await;
+        sleep(2 * POLL_INTERVAL).await;
     }
 }
 
 async fn live_pods(workload: &Workload<'_>, fields: &str) -> Result<Vec<Pod>, Failure> {
-    Ok(workload.pods(fields).await?.into_iter().filter(|pod| pod.state() != WorkerState::Out).collect())
+    Ok(workload.pods(fields).await?.into_iter().filter(|pod| pod.worker.state != WorkerState::Out).collect())
 }
 
 /// Takes back the place of a pod that has just been deleted.
@@ -74,7 +76,7 @@ struct Withdrawal<'a> {
 impl Withdrawal<'_> {
     /// A controller that has not yet seen the deletion would answer a lower size by removing a second pod.
     async fn run(&self) -> Result<(), Failure> {
-        let mut pause = LOOK_EVERY;
+        let mut pause = POLL_INTERVAL;
         while self.began.elapsed() < REPLACED_WITHIN {
             if let Some(replacement) = self.pending_replacement().await? {
                 // Without the cost, another pod that has not started may go in its place, which does no harm.
@@ -86,7 +88,7 @@ impl Withdrawal<'_> {
                 return self.workload.shrink_by_one().await;
             }
             sleep(pause).await;
-            pause = LINGERING.min(pause + LOOK_EVERY / 2);
+            pause = LINGERING.min(pause + POLL_INTERVAL / 2);
         }
         Err(Failure::refused("the pod was deleted, but its replacement was not seen pending, so the size stays"))
     }
@@ -96,19 +98,19 @@ impl Withdrawal<'_> {
     }
 
     fn is_new(&self, pod: &Pod) -> bool {
-        !self.known.contains(pod.metadata.uid.as_str())
+        !self.known.contains(pod.uid.as_str())
     }
 
     /// Whether the controller has counted the deletion and made no other pod, as under a quota.
     async fn is_left_unreplaced(&self) -> Result<bool, Failure> {
-        let has_counted = self.fleet.workload().await?.counted_pods() < self.known.len() as u64;
+        let has_counted = self.fleet.workload().await?.object.counted_pods < self.known.len();
         Ok(has_counted && !live_pods(self.workload, "").await?.iter().any(|pod| self.is_new(pod)))
     }
 
     /// Should the controller be so slow that the replacement starts first, it would remove another pod. So a
     /// replacement that lingers is deleted, which leaves the controller a newer one to remove, or none.
     async fn see_it_withdrawn(&self) -> Result<(), Failure> {
-        let mut pause = LOOK_EVERY;
+        let mut pause = POLL_INTERVAL;
         while self.began.elapsed() < WITHDRAWN_WITHIN {
             sleep(pause).await;
             let Some(lingering) = self.pending_replacement().await? else { break };

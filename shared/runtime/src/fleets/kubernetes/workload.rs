@@ -1,14 +1,20 @@
-//! A Deployment or a StatefulSet as the API server has it, and the changes that can be made to it.
+//! A Deployment or a StatefulSet as it was just read, and the changes that can be made to it.
 
-use headcount_core::Failure;
-use http::{Method, StatusCode};
-use serde::Deserialize;
+use std::fmt::Debug;
+
+use headcount_core::{Failure, FailureKind};
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use url::Url;
 
-use super::KubernetesFleet;
-use super::cluster::{Cluster, Namespace};
-use super::pod::{Controller, Pod};
+use super::cluster::{CallError, call, nonsense};
+use super::object::{Object, unsigned};
+use super::pod::Pod;
+use super::{KubernetesFleet, SOURCE};
 use crate::failures::short;
 use crate::fleets::check_listed;
 
@@ -16,8 +22,9 @@ use crate::fleets::check_listed;
 pub const FIELD_MANAGER: &str = "headcount";
 /// On the workload and not on its pods' template, so setting it restarts nothing.
 const OWNER_ANNOTATION: &str = "headcount/owner";
-const PAGE: &str = "250";
-const MOST_PAGES: usize = 200;
+/// Only one page of whole objects is in memory at a time.
+const PAGE_SIZE: u32 = 100;
+const MAX_PAGES: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -26,106 +33,59 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn of(settings: &KubernetesFleet) -> Self {
-        if settings.deployment.is_some() { Self::Deployment } else { Self::StatefulSet }
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Deployment => ApiResource::erase::<Deployment>(&()),
+            Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
+        }
     }
 
-    pub fn resource(self) -> &'static str {
+    async fn get(self, client: &Client, name: &str) -> kube::Result<Object> {
         match self {
-            Self::Deployment => "deployments",
-            Self::StatefulSet => "statefulsets",
+            Self::Deployment => Api::<Deployment>::default_namespaced(client.clone()).get(name).await.map(Object::from),
+            Self::StatefulSet => {
+                Api::<StatefulSet>::default_namespaced(client.clone()).get(name).await.map(Object::from)
+            }
         }
     }
 }
 
 pub struct Workload<'a> {
-    pub api: Namespace<'a>,
+    pub client: Client,
     pub kind: Kind,
     pub name: &'a str,
     pub replicas: u32,
-    /// The Deployment or StatefulSet itself.
-    pub object: Value,
+    pub object: Object,
     /// The name of a HorizontalPodAutoscaler that also scales it.
     pub autoscaler: Option<String>,
     selector: String,
-}
-
-#[derive(Deserialize)]
-struct Scale {
-    spec: ScaleSpec,
-    status: ScaleStatus,
-}
-
-#[derive(Deserialize)]
-struct ScaleSpec {
-    /// Left out when it is zero.
-    #[serde(default)]
-    replicas: u32,
-}
-
-#[derive(Deserialize)]
-struct ScaleStatus {
-    selector: String,
-}
-
-#[derive(Deserialize)]
-struct List<T> {
-    items: Vec<T>,
-    #[serde(default)]
-    metadata: ListMetadata,
-}
-
-#[derive(Default, Deserialize)]
-struct ListMetadata {
-    #[serde(rename = "continue")]
-    next: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Autoscaler {
-    metadata: Named,
-    spec: AutoscalerSpec,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AutoscalerSpec {
-    scale_target_ref: Controller,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
+    api: Api<DynamicObject>,
 }
 
 impl<'a> Workload<'a> {
-    pub async fn read(cluster: &'a Cluster, settings: &'a KubernetesFleet) -> Result<Self, Failure> {
-        let (api, kind, name) = (cluster.namespace().await?, Kind::of(settings), settings.name());
-        let get = async |path: &[&str]| {
-            let missing = || format!("{kind:?} {name} in namespace {}; create it, or correct the name", api.name);
-            api.get(api.at("apis/apps/v1", path)).await?.found(missing)
-        };
-        let (object_path, scale_path) = ([kind.resource(), name], [kind.resource(), name, "scale"]);
-        let autoscalers = list::<Autoscaler>(&api, api.at("apis/autoscaling/v1", &["horizontalpodautoscalers"]));
-        let (object, scale, autoscalers) = futures::try_join!(get(&object_path), get(&scale_path), autoscalers)?;
-        let scales_it = |autoscaler: &Autoscaler| {
-            let target = &autoscaler.spec.scale_target_ref;
-            target.kind == format!("{kind:?}") && target.name == name
-        };
-        let Scale { spec, status } = scale.json()?;
-        Ok(Self {
-            kind,
-            name,
-            replicas: spec.replicas,
-            object: object.untyped_json()?,
-            autoscaler: autoscalers.into_iter().find(scales_it).map(|rival| short(&rival.metadata.name)),
-            selector: status.selector,
-            api,
-        })
+    pub async fn read(client: Client, settings: &'a KubernetesFleet) -> Result<Self, Failure> {
+        let kind = if settings.deployment.is_some() { Kind::Deployment } else { Kind::StatefulSet };
+        let name = settings.name();
+        let api = Api::default_namespaced_with(client.clone(), &kind.resource());
+        let read = futures::try_join!(
+            call(kind.get(&client, name)),
+            call(api.get_scale(name)),
+            find_autoscaler(&client, kind, name)
+        );
+        let (object, scale, autoscaler) = read.map_err(|error| match error {
+            CallError::Rejected(failure) if failure.kind == FailureKind::Missing => Failure::missing(format!(
+                "{SOURCE} has no {kind:?} {name} in namespace {}; create it, or correct the name",
+                client.default_namespace()
+            )),
+            error => error.into(),
+        })?;
+        let replicas = unsigned(scale.spec.ok_or_else(nonsense)?.replicas);
+        let selector = scale.status.and_then(|status| status.selector).ok_or_else(nonsense)?;
+        Ok(Self { client, kind, name, replicas, object, autoscaler, selector, api })
     }
 
     /// Fails for a workload that a HorizontalPodAutoscaler also scales.
-    pub fn unrivalled(self) -> Result<Self, Failure> {
+    pub fn without_autoscaler(self) -> Result<Self, Failure> {
         match &self.autoscaler {
             None => Ok(self),
             Some(rival) => Err(Failure::refused(format!(
@@ -136,133 +96,104 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// Its own pods, of those that match a field selector. Other workloads' pods may have the same labels.
+    /// Its own pods, of those that match a field selector.
     pub async fn pods(&self, fields: &str) -> Result<Vec<Pod>, Failure> {
-        let mut url = self.api.at("api/v1", &["pods"]);
-        url.query_pairs_mut().append_pair("labelSelector", &self.selector).append_pair("fieldSelector", fields);
-        let mut pods: Vec<Pod> = list(&self.api, url).await?;
-        pods.retain(|Pod { metadata, .. }| {
-            metadata.owner_references.iter().any(|owner| match (self.kind, metadata.labels.get("pod-template-hash")) {
-                (Kind::Deployment, Some(hash)) => {
-                    owner.kind == "ReplicaSet" && owner.name == format!("{}-{hash}", self.name)
-                }
-                (Kind::Deployment, None) => false,
-                (Kind::StatefulSet, _) => owner.kind == "StatefulSet" && owner.name == self.name,
-            })
-        });
-        Ok(pods)
+        let filter = ListParams::default().labels(&self.selector).fields(fields);
+        Ok(list(self.pod_api(), filter, |pod| self.owns(&pod).then(|| pod.into())).await?)
     }
 
-    fn number(&self, path: &str) -> u64 {
-        self.object.pointer(path).and_then(Value::as_u64).unwrap_or(0)
-    }
-
-    /// The number in the name of a StatefulSet's first pod.
-    pub fn first_ordinal(&self) -> u32 {
-        self.number("/spec/ordinals/start").try_into().unwrap_or_default()
-    }
-
-    /// Whether a Deployment may have pods of two templates, between which it shares out any change of size.
-    pub fn is_rolling_out(&self) -> bool {
-        self.kind == Kind::Deployment && self.number("/status/replicas") > self.number("/status/updatedReplicas")
+    /// Other workloads' pods may have the same labels.
+    fn owns(&self, pod: &core::Pod) -> bool {
+        let is_owner =
+            |kind: &str, name: &str| pod.owner_references().iter().any(|it| it.kind == kind && it.name == name);
+        match (self.kind, pod.labels().get("pod-template-hash")) {
+            (Kind::Deployment, Some(hash)) => is_owner("ReplicaSet", &format!("{}-{hash}", self.name)),
+            (Kind::Deployment, None) => false,
+            (Kind::StatefulSet, _) => is_owner("StatefulSet", self.name),
+        }
     }
 
     /// Whether this many pods are all known to have the newest template. A status that lags shows no rollout either.
     pub fn is_uniform(&self, pods: usize) -> bool {
-        self.kind == Kind::StatefulSet
-            || (!self.is_rolling_out() && self.number("/status/updatedReplicas") >= pods as u64)
-    }
-
-    /// Whether the controller has seen the latest change, which might begin a rollout.
-    pub fn is_seen(&self) -> bool {
-        self.number("/status/observedGeneration") >= self.number("/metadata/generation")
-    }
-
-    /// Why pods cannot be created, such as a quota.
-    pub fn creation_failure(&self) -> Option<String> {
-        let conditions = self.object["status"]["conditions"].as_array()?;
-        let failure = conditions.iter().find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")?;
-        failure["message"].as_str().map(short)
-    }
-
-    /// How many live pods the controller last counted.
-    pub fn counted_pods(&self) -> u64 {
-        self.number("/status/replicas")
+        self.kind == Kind::StatefulSet || (!self.object.is_rolling_out() && self.object.updated_pods >= pods)
     }
 
     pub fn owner(&self) -> Option<&str> {
-        self.object["metadata"]["annotations"][OWNER_ANNOTATION].as_str()
+        self.object.annotation(OWNER_ANNOTATION)
     }
 
     /// Only if nothing has changed since it was read.
-    pub async fn set_owner(&self, owner: Option<&str>) -> Result<(), Failure> {
-        let version = &self.object["metadata"]["resourceVersion"];
-        let metadata = json!({ "resourceVersion": version, "annotations": { OWNER_ANNOTATION: owner } });
-        self.patch(&[self.kind.resource(), self.name], json!({ "metadata": metadata })).await
+    pub async fn set_owner(&self, owner: Option<&str>) -> Result<(), CallError> {
+        let version = &self.object.metadata.resource_version;
+        let patch = json!({ "metadata": { "resourceVersion": version, "annotations": { OWNER_ANNOTATION: owner } } });
+        call(self.api.patch(self.name, &as_headcount(), &Patch::Merge(patch))).await.map(drop)
     }
 
     pub async fn scale_to(&self, replicas: u32) -> Result<(), Failure> {
-        self.patch_scale(json!({ "spec": { "replicas": replicas } })).await
+        self.patch_scale(Patch::Merge(json!({ "spec": { "replicas": replicas } }))).await
     }
 
     /// Only if the size is still as it was read.
     pub async fn shrink_by_one(&self) -> Result<(), Failure> {
-        self.patch_scale(json!([
+        let steps = json!([
             { "op": "test", "path": "/spec/replicas", "value": self.replicas },
             { "op": "replace", "path": "/spec/replicas", "value": self.replicas.saturating_sub(1) },
-        ]))
-        .await
+        ]);
+        self.patch_scale(Patch::Json(serde_json::from_value(steps).map_err(Failure::refused)?)).await
     }
 
-    async fn patch_scale(&self, patch: Value) -> Result<(), Failure> {
-        self.patch(&[self.kind.resource(), self.name, "scale"], patch).await
-    }
-
-    async fn patch(&self, path: &[&str], patch: Value) -> Result<(), Failure> {
-        let mut url = self.api.at("apis/apps/v1", path);
-        url.query_pairs_mut().append_pair("fieldManager", FIELD_MANAGER);
-        let reply = self.api.send(Method::PATCH, url, &patch).await?;
-        // A quota or an admission policy forbids a change with the same status as a Role does.
-        let by_admission = reply.message().filter(|said| !said.contains("cannot patch resource"));
-        match (reply.status, by_admission) {
-            (StatusCode::CONFLICT, _) => Err(Failure::not_yet(reply.failure())),
-            (StatusCode::FORBIDDEN, Some(said)) => Err(Failure::refused(format!("Kubernetes refuses it: {said}"))),
-            _ => reply.ok().map(drop),
-        }
+    async fn patch_scale(&self, patch: Patch<Value>) -> Result<(), Failure> {
+        call(self.api.patch_scale(self.name, &as_headcount(), &patch)).await?;
+        Ok(())
     }
 
     pub async fn delete(&self, pod: &Pod) -> Result<(), Failure> {
-        let only_this = json!({ "preconditions": { "uid": pod.metadata.uid } });
-        self.api.send(Method::DELETE, self.pod_url(pod), &only_this).await?.ok().map(drop)
+        let only_this = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+        call(self.pod_api().delete(&pod.worker.id, &DeleteParams::default().preconditions(only_this))).await?;
+        Ok(())
     }
 
     /// Among pods that are otherwise alike, the controller removes the cheapest.
     pub async fn make_cheapest(&self, pod: &Pod) -> Result<(), Failure> {
         let cost = json!({ "controller.kubernetes.io/pod-deletion-cost": (-i32::MAX).to_string() });
-        self.api
-            .send(Method::PATCH, self.pod_url(pod), &json!({ "metadata": { "annotations": cost } }))
-            .await?
-            .ok()
-            .map(drop)
+        let patch = Patch::Merge(json!({ "metadata": { "annotations": cost } }));
+        call(self.pod_api().patch(&pod.worker.id, &as_headcount(), &patch)).await?;
+        Ok(())
     }
 
-    fn pod_url(&self, pod: &Pod) -> Url {
-        self.api.at("api/v1", &["pods", &pod.metadata.name])
+    fn pod_api(&self) -> Api<core::Pod> {
+        Api::default_namespaced(self.client.clone())
     }
 }
 
-async fn list<T: serde::de::DeserializeOwned>(api: &Namespace<'_>, url: Url) -> Result<Vec<T>, Failure> {
-    let (mut all, mut next) = (Vec::new(), String::new());
-    for _ in 0..MOST_PAGES {
-        let mut url = url.clone();
-        url.query_pairs_mut().append_pair("limit", PAGE).append_pair("continue", &next);
-        let List { items, metadata } = api.get(url).await?.ok()?.json()?;
-        all.extend::<Vec<T>>(items);
-        check_listed("Kubernetes", all.len())?;
-        match metadata.next.filter(|token| !token.is_empty()) {
-            Some(token) => next = token,
-            None => return Ok(all),
+fn as_headcount() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+async fn find_autoscaler(client: &Client, kind: Kind, name: &str) -> Result<Option<String>, CallError> {
+    let name_if_rival = |autoscaler: HorizontalPodAutoscaler| {
+        let target = &autoscaler.spec.as_ref()?.scale_target_ref;
+        (target.kind == kind.resource().kind && target.name == name).then(|| short(&autoscaler.name_any()))
+    };
+    let rivals = list(Api::default_namespaced(client.clone()), ListParams::default(), name_if_rival).await?;
+    Ok(rivals.into_iter().next())
+}
+
+/// Reads every page, and keeps only what `keep` makes of each object.
+async fn list<K, T>(api: Api<K>, filter: ListParams, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>, CallError>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let mut request = filter.limit(PAGE_SIZE);
+    let mut kept = Vec::new();
+    for _ in 0..MAX_PAGES {
+        let page = call(api.list(&request)).await?;
+        kept.extend(page.items.into_iter().filter_map(&keep));
+        check_listed(SOURCE, kept.len())?;
+        request.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if request.continue_token.is_none() {
+            return Ok(kept);
         }
     }
-    Err(Failure::uncertain("a list from Kubernetes has no end"))
+    Err(Failure::uncertain(format!("a list from {SOURCE} has no end")).into())
 }

@@ -1,12 +1,12 @@
 //! Copies of a command on this machine. They outlive the daemon, are asked to stop, and are never killed.
 
-mod roster;
+mod registry;
 mod settings;
 mod supervisor;
 mod system;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, absolute};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,22 +15,22 @@ use headcount_config::{StateLocation, Variables};
 use headcount_core::spec::Pool;
 use headcount_core::{Failure, FleetReading, Victims, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
-use nix::unistd::{AccessFlags, access};
 
+use super::local::{Member, desired_size};
 use super::{POOL, STATE, worker};
 use crate::Context;
-use roster::{Record, Roster};
+use registry::{Record, Registry};
 pub use settings::ProcessFleet;
 use supervisor::Supervisor;
-use system::{TICKS_A_SECOND, ticks_by_group};
+use system::{TICKS_PER_SECOND, ticks_by_group};
 
 const CPU_SAMPLE: Duration = Duration::from_millis(300);
 
 pub struct Processes {
     supervisor: Arc<Supervisor>,
     context: Context,
-    /// What every worker is told of its pool.
-    told: [(String, String); 2],
+    /// What every worker is pool_variables of its pool.
+    pool_variables: [(String, String); 2],
 }
 
 impl Processes {
@@ -44,9 +44,9 @@ impl Processes {
         let folder = beside.with_added_extension("workers").join(&settings.name);
         let log = settings.log.clone().unwrap_or_else(|| folder.join("output.log"));
         Ok(Self {
-            supervisor: Arc::new(Supervisor { settings: settings.clone(), roster: Roster { folder }, log }),
+            supervisor: Arc::new(Supervisor { settings: settings.clone(), registry: Registry { folder }, log }),
             context: context.clone(),
-            told: [(POOL.to_owned(), pool.name.clone()), (STATE.to_owned(), state)],
+            pool_variables: [(POOL.to_owned(), pool.name.clone()), (STATE.to_owned(), state)],
         })
     }
 
@@ -61,19 +61,14 @@ impl Processes {
     async fn variables(&self) -> Result<Variables, Failure> {
         let ProcessFleet { env, secrets, .. } = &self.supervisor.settings;
         let mut variables = self.context.variables(env, secrets).await?;
-        variables.extend(self.told.clone());
+        variables.extend(self.pool_variables.clone());
         Ok(variables)
     }
 
     fn finds_program(&self) -> bool {
         let ProcessFleet { command, directory, env, .. } = &self.supervisor.settings;
-        let search = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
-        let folders: Vec<PathBuf> = match command.program.contains('/') {
-            true => vec![directory.clone().unwrap_or_default()],
-            false => std::env::split_paths(&search).collect(),
-        };
-        let mut places = folders.iter().map(|folder| folder.join(&command.program));
-        places.any(|path| path.is_file() && access(&path, AccessFlags::X_OK).is_ok())
+        let folders = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+        which::which_in(&command.program, folders, directory.as_deref().unwrap_or(Path::new("."))).is_ok()
     }
 }
 
@@ -83,12 +78,12 @@ impl Fleet for Processes {
         let records = self.with(Supervisor::records).await?;
         let state = |record: &Record| if record.stopping { WorkerState::Out } else { WorkerState::InService };
         let running = records.iter().filter(|record| record.is_running);
-        let launch_failure = records.iter().rfind(|record| record.is_resting()).map(|record| {
+        let launch_failure = records.iter().rfind(|record| record.is_backing_off()).map(|record| {
             let how = record.failure.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
             format!("workers keep ending soon after their start{how}; see {}", self.supervisor.log.display())
         });
         Ok(FleetReading {
-            desired: records.iter().filter(|record| record.is_live() || record.is_resting()).count() as u32,
+            desired: desired_size(&records),
             workers: running.map(|record| worker(&record.id, state(record), Some(record.launched))).collect(),
             victims: Victims::Named,
             launch_failure,
@@ -98,11 +93,12 @@ impl Fleet for Processes {
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         let variables = self.variables().await?;
-        self.with(move |supervisor| supervisor.resize(to as usize, &variables)).await
+        self.with(move |supervisor| supervisor.resize(to, &variables)).await
     }
 
     async fn release(&self, worker: &str, shrink: bool) -> Result<(), Failure> {
-        let (worker, replacement) = (worker.to_owned(), if shrink { None } else { Some(self.variables().await?) });
+        let worker = worker.to_owned();
+        let replacement = if shrink { None } else { Some(self.variables().await?) };
         self.with(move |supervisor| supervisor.release(&worker, replacement.as_ref())).await
     }
 
@@ -113,11 +109,13 @@ impl Fleet for Processes {
     /// Each worker's share of one core, with the processes that it has started.
     async fn cpu(&self, _: &[WorkerId]) -> Result<BTreeMap<WorkerId, f64>, Failure> {
         self.with(|supervisor| {
-            let (before, began) = (ticks_by_group(), Instant::now());
+            let before = ticks_by_group();
+            let began = Instant::now();
             std::thread::sleep(CPU_SAMPLE);
-            let (after, ticks_passed) = (ticks_by_group(), began.elapsed().as_secs_f64() * TICKS_A_SECOND);
+            let after = ticks_by_group();
+            let ticks_passed = began.elapsed().as_secs_f64() * TICKS_PER_SECOND;
             let share = |record: Record| {
-                let used = after.get(&record.pid.into())?.saturating_sub(*before.get(&record.pid.into())?);
+                let used = after.get(&record.pid)?.saturating_sub(*before.get(&record.pid)?);
                 Some((record.id.into(), (100.0 * used as f64 / ticks_passed).min(100.0)))
             };
             Ok(supervisor.records()?.into_iter().filter(Record::is_live).filter_map(share).collect())

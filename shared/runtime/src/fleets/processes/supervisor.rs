@@ -10,50 +10,53 @@ use headcount_core::Failure;
 use tokio::process::Command;
 
 use super::ProcessFleet;
-use super::roster::{Record, Roster};
+use super::registry::{Record, Registry};
 use super::system::ask_to_stop;
 use crate::failures::{midway, no_such_worker};
 use crate::fleets::WORKER_ID;
+use crate::fleets::local::{Member, Resize};
 
 pub struct Supervisor {
     pub settings: ProcessFleet,
-    pub roster: Roster,
+    pub registry: Registry,
     pub log: PathBuf,
 }
 
 impl Supervisor {
     pub fn records(&self) -> Result<Vec<Record>, Failure> {
-        self.roster.read().map_err(|error| self.unrecorded(error))
+        self.registry.read().map_err(|error| self.registry_failure(error))
     }
 
-    pub fn resize(&self, to: usize, variables: &Variables) -> Result<(), Failure> {
-        let _lock = self.roster.lock().map_err(|error| self.unrecorded(error))?;
-        let (live, rest): (Vec<_>, Vec<_>) = self.records()?.into_iter().partition(Record::is_live);
-        let (resting, mut ended): (Vec<_>, Vec<_>) =
-            rest.into_iter().filter(|it| !it.is_running).partition(Record::is_resting);
-        let places = to.saturating_sub(live.len());
-        let missing = places.saturating_sub(resting.len());
-        ended.extend(resting.into_iter().skip(places));
-
-        let mut failed = ended.iter().filter(|record| record.has_failed());
-        let starts = (0..missing).map(|_| self.start(variables, failed.next()));
-        let stops = live.into_iter().skip(to).map(|record| self.stop(record));
-        let mut changes = starts.chain(stops).enumerate();
-        let changed = changes.try_for_each(|(done, result)| if done > 0 { result.map_err(midway) } else { result });
-        ended
-            .iter()
-            .try_for_each(|record| self.roster.remove(record))
-            .map_err(|error| midway(self.unrecorded(error)))?;
+    pub fn resize(&self, to: u32, variables: &Variables) -> Result<(), Failure> {
+        let _lock = self.registry.lock().map_err(|error| self.registry_failure(error))?;
+        let records = self.records()?;
+        let resize = Resize::to(to, &records);
+        let changed = self.apply(&resize, variables);
+        for record in resize.clear {
+            self.registry.remove(record).map_err(|error| midway(self.registry_failure(error)))?;
+        }
         changed
+    }
+
+    fn apply(&self, resize: &Resize<Record>, variables: &Variables) -> Result<(), Failure> {
+        let after = |done: usize, failure| if done > 0 { midway(failure) } else { failure };
+        let mut failed = resize.clear.iter().copied().filter(|record| record.has_failed());
+        for started in 0..resize.start {
+            self.start(variables, failed.next()).map_err(|failure| after(started, failure))?;
+        }
+        for (stopped, &record) in resize.stop.iter().enumerate() {
+            self.stop(record.clone()).map_err(|failure| after(stopped, failure))?;
+        }
+        Ok(())
     }
 
     /// With `replacement`, the variables for a worker to start in its place.
     pub fn release(&self, worker: &str, replacement: Option<&Variables>) -> Result<(), Failure> {
-        let _lock = self.roster.lock().map_err(|error| self.unrecorded(error))?;
+        let _lock = self.registry.lock().map_err(|error| self.registry_failure(error))?;
         let record = if worker.contains('/') {
             None
         } else {
-            self.roster.find(worker).map_err(|error| self.unrecorded(error))?
+            self.registry.find(worker).map_err(|error| self.registry_failure(error))?
         };
         self.stop(record.filter(Record::is_live).ok_or_else(|| no_such_worker(worker))?)?;
         replacement.map_or(Ok(()), |variables| self.start(variables, None).map_err(midway))
@@ -79,19 +82,19 @@ impl Supervisor {
         };
         let mut child = command.spawn().map_err(unstarted)?;
         let pid = child.id().unwrap_or_default();
-        let recorded = Record::new(id.clone(), pid, replaces).and_then(|record| self.roster.save(&record));
+        let recorded = Record::new(id.clone(), pid, replaces).and_then(|record| self.registry.save(&record));
         if recorded.is_err() {
             // It has had no time to take a job, and nothing would ever find it again.
             let _ = child.start_kill();
         }
-        let roster = self.roster.clone();
+        let registry = self.registry.clone();
         tokio::spawn(async move {
             if let Ok(status) = child.wait().await {
                 // If this note is lost, the next change finds the process gone.
-                let _ = tokio::task::spawn_blocking(move || note_end(&roster, &id, status)).await;
+                let _ = tokio::task::spawn_blocking(move || note_end(&registry, &id, status)).await;
             }
         });
-        recorded.map_err(|error| self.unrecorded(error))
+        recorded.map_err(|error| self.registry_failure(error))
     }
 
     /// The mark comes second: a worker that was marked and never signalled would work on, uncounted.
@@ -100,24 +103,24 @@ impl Supervisor {
         ask_to_stop(record.pid, signal)
             .map_err(|error| Failure::refused(format!("{} cannot be stopped: {error}", record.id)))?;
         record.stopping = true;
-        self.roster.save(&record).map_err(|error| midway(self.unrecorded(error)))
+        self.registry.save(&record).map_err(|error| midway(self.registry_failure(error)))
     }
 
-    fn unrecorded(&self, error: io::Error) -> Failure {
-        Failure::refused(format!("the workers' records in {} cannot be used: {error}", self.roster.folder.display()))
+    fn registry_failure(&self, error: io::Error) -> Failure {
+        Failure::refused(format!("the workers' records in {} cannot be used: {error}", self.registry.folder.display()))
     }
 }
 
-fn note_end(roster: &Roster, id: &str, status: ExitStatus) -> io::Result<()> {
-    if !roster.folder.is_dir() {
+fn note_end(registry: &Registry, id: &str, status: ExitStatus) -> io::Result<()> {
+    if !registry.folder.is_dir() {
         return Ok(());
     }
-    let _lock = roster.lock()?;
-    match roster.find(id)? {
-        Some(record) if record.stopping || status.success() => roster.remove(&record),
+    let _lock = registry.lock()?;
+    match registry.find(id)? {
+        Some(record) if record.stopping || status.success() => registry.remove(&record),
         Some(mut record) => {
             record.failure = Some(status.to_string());
-            roster.save(&record)
+            registry.save(&record)
         }
         None => Ok(()),
     }

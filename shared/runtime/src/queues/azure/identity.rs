@@ -1,4 +1,6 @@
 //! Tokens for the managed identity of the machine or the app that Headcount runs in.
+//!
+//! `azure_identity` has no setting for the service's address, and retries for over a minute whatever it is told.
 
 use std::env::var;
 use std::sync::Arc;

@@ -9,20 +9,22 @@ use headcount_core::Timestamp;
 use headcount_core::time::since;
 use serde::{Deserialize, Serialize};
 
-use super::system::birthmark;
+use super::system::start_time;
+use crate::fleets::local::Member;
 
 const FORMAT: u32 = 1;
 /// The wait before a restart doubles with each failure in a row, up to this.
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 /// A failure this long after a start is the first of its row.
 const STEADY_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     format: u32,
     pub id: String,
     pub pid: u32,
-    birthmark: Option<String>,
+    #[serde(rename = "birthmark")]
+    start_time: Option<String>,
     pub launched: Timestamp,
     /// How many workers in a row failed in this one's place.
     failures: u32,
@@ -36,15 +38,13 @@ pub struct Record {
 impl Record {
     pub fn new(id: String, pid: u32, replaces: Option<&Record>) -> io::Result<Self> {
         let failed = replaces.filter(|failed| failed.age() < STEADY_AFTER);
-        let (birthmark, failures) = (birthmark(pid)?, failed.map_or(0, |failed| failed.failures.saturating_add(1)));
-        let launched = Timestamp::now();
         Ok(Self {
             format: FORMAT,
             id,
             pid,
-            birthmark,
-            launched,
-            failures,
+            start_time: start_time(pid)?,
+            launched: Timestamp::now(),
+            failures: failed.map_or(0, |failed| failed.failures.saturating_add(1)),
             stopping: false,
             failure: None,
             is_running: true,
@@ -55,27 +55,33 @@ impl Record {
         since(self.launched, Timestamp::now())
     }
 
-    pub fn is_live(&self) -> bool {
-        self.is_running && !self.stopping
-    }
-
     pub fn has_failed(&self) -> bool {
         !self.is_running && !self.stopping
     }
+}
 
-    /// It has failed, as did the one before it, and holds its place until the next attempt is due.
-    pub fn is_resting(&self) -> bool {
-        let rest = Duration::from_secs(1 << self.failures.min(16)).min(LONGEST_REST);
-        self.has_failed() && self.failures > 0 && self.age() < rest
+impl Member for Record {
+    fn is_live(&self) -> bool {
+        self.is_running && !self.stopping
+    }
+
+    /// The first failure in a row is replaced at once.
+    fn is_backing_off(&self) -> bool {
+        let backoff = Duration::from_secs(1 << self.failures.min(16)).min(MAX_BACKOFF);
+        self.has_failed() && self.failures > 0 && self.age() < backoff
+    }
+
+    fn is_finished(&self) -> bool {
+        !self.is_running && !self.is_backing_off()
     }
 }
 
 #[derive(Clone)]
-pub struct Roster {
+pub struct Registry {
     pub folder: PathBuf,
 }
 
-impl Roster {
+impl Registry {
     /// Oldest first. It writes nothing, and needs no lock.
     pub fn read(&self) -> io::Result<Vec<Record>> {
         let entries = match fs::read_dir(&self.folder) {
@@ -102,11 +108,11 @@ impl Roster {
         let record = serde_json::from_slice::<Record>(&json).ok().filter(|it| it.format == FORMAT && it.id == id);
         let unreadable = || io::Error::other(format!("{id}.json is no record of format {FORMAT}; remove it"));
         let mut record = record.ok_or_else(unreadable)?;
-        record.is_running = record.birthmark.is_some() && birthmark(record.pid)? == record.birthmark;
+        record.is_running = record.start_time.is_some() && start_time(record.pid)? == record.start_time;
         Ok(Some(record))
     }
 
-    /// Keeps other threads and runs from changing the roster until the file is dropped.
+    /// Keeps other threads and runs from changing the registry until the file is dropped.
     pub fn lock(&self) -> io::Result<File> {
         fs::create_dir_all(&self.folder)?;
         let file = File::create(self.folder.join("lock"))?;
