@@ -164,6 +164,12 @@ pub struct FleetReading {
 }
 
 impl FleetReading {
+    /// The desired size, or the live workers if there are more of those.
+    pub fn size(&self) -> u32 {
+        let live = self.workers.iter().filter(|worker| worker.is_live()).count();
+        self.desired.max(live as u32)
+    }
+
     /// The owner whose mark the fleet bears, if that is not `us`.
     pub fn other_owner(&self, us: &str) -> Option<&str> {
         self.owner.name().filter(|name| *name != us)

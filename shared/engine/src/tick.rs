@@ -289,7 +289,7 @@ fn all_refused(actions: Vec<Action>, why: String) -> Vec<Outcome> {
 /// The workers that a fleet has or has been asked for.
 fn size_of(observation: &Observation) -> Option<u32> {
     let fleet = observation.fleet.as_ref().ok()?;
-    Some(fleet.desired.max(fleet.workers.iter().filter(|worker| worker.is_live()).count() as u32))
+    Some(fleet.size())
 }
 
 fn skipped(connected: &Connected, error: Option<Failure>) -> PoolReport {

@@ -103,7 +103,7 @@ fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), Strin
         }
         None => {}
     }
-    let size = fleet.desired.max(fleet.workers.iter().filter(|worker| worker.is_live()).count() as u32);
+    let size = fleet.size();
     let periods = pool.schedule.iter().flat_map(|schedule| &schedule.periods);
     let max = periods.map(|period| period.bounds(pool.min.0, pool.max.0).1).fold(pool.max.0, u32::max);
     if size > max {
