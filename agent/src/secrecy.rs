@@ -2,12 +2,12 @@
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-const LONGEST_SHOWN: usize = 200;
+const MAX_SHOWN_CHARS: usize = 200;
 
 /// The text as far as it is a plain name or path, or an address's scheme.
 pub fn shown(text: &str) -> String {
     let is_plain = |c: &char| c.is_alphanumeric() || "/._-+~".contains(*c);
-    let plain: String = text.chars().take_while(is_plain).take(LONGEST_SHOWN).collect();
+    let plain: String = text.chars().take_while(is_plain).take(MAX_SHOWN_CHARS).collect();
     match &text[plain.len()..] {
         "" => plain,
         rest if rest.starts_with("://") => plain + "://...",

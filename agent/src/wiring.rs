@@ -44,7 +44,8 @@ pub fn run(args: cli::Run) -> Result<()> {
             queues.push(Arc::new(SqsJobs::connect(&aws, address).await?));
         }
         let runner = Arc::new(CommandRunner::new(program, Reaper::start(claim.as_ref())?));
-        let (slots, job_timeout) = (args.worker.slots, args.job_timeout);
+        let slots = args.worker.slots;
+        let job_timeout = args.job_timeout;
         Ok((agent, Jobs::new(Settings { queues, runner, slots, job_timeout, seed: fastrand::u64(..) }), claim))
     })
 }
@@ -111,7 +112,9 @@ async fn drive<W: Work>(prepare: impl Future<Output = Result<(Agent, W, Option<C
 }
 
 async fn join(worker: &cli::Worker, aws: Option<&Aws>) -> Result<(Agent, Option<Claim>)> {
-    let (mut pool, mut claim, mut metadata) = (None, None, None);
+    let mut pool = None;
+    let mut claim = None;
+    let mut metadata = None;
     if let (Some(name), Some(state)) = (&worker.pool, &worker.state) {
         let store: Arc<dyn Store> = match (state, aws) {
             (StateLocation::File(path), _) => Arc::new(FileStore::new(path)),

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
 
 /// Retries for ever. The jitter keeps a fleet that failed together from retrying together.
 pub fn jittered(longest: Duration) -> ExponentialBuilder {
     // Jitter may double a pause.
     let longest = longest / 2;
-    ExponentialBuilder::new().with_min_delay(SHORTEST_PAUSE).with_max_delay(longest).with_jitter().without_max_times()
+    ExponentialBuilder::new().with_min_delay(MIN_BACKOFF).with_max_delay(longest).with_jitter().without_max_times()
 }
 
 /// The same pauses, for a loop that does other work in between.
@@ -26,7 +26,7 @@ impl Backoff {
     }
 
     pub fn next_pause(&mut self) -> Duration {
-        self.pauses.next().unwrap_or(SHORTEST_PAUSE)
+        self.pauses.next().unwrap_or(MIN_BACKOFF)
     }
 
     pub fn reset(&mut self) {

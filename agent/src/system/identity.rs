@@ -14,7 +14,7 @@ use super::platform::platform_id;
 
 /// The kinds of fleet whose workers are EC2 instances, and have their ARNs as keys.
 const EC2_FLEETS: [&str; 2] = ["asg", "spot-fleet"];
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 pub struct Identity {
     pub key: String,
@@ -67,7 +67,7 @@ impl Identity {
 async fn fleet_kind(pool: &str, store: &Arc<dyn Store>) -> Option<String> {
     let book = AgentBook(Arc::clone(store));
     let fleet = (|| timed(book.fleet(pool)))
-        .retry(jittered(LONGEST_PAUSE))
+        .retry(jittered(MAX_BACKOFF))
         .when(|failure| failure.kind != FailureKind::Missing)
         .notify(|failure, _| tracing::warn!(%failure, "the pool's state could not be reached; trying again"))
         .await

@@ -20,9 +20,9 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 
 /// A shorter lease would be lost to one slow call.
-const SHORTEST_LEASE: Duration = Duration::from_secs(10);
+const MIN_LEASE: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(20);
 /// Renewals and deletes in flight, each of which takes an open file.
 pub(super) const MAX_CONCURRENT_CALLS: usize = 64;
 /// Enough of a receipt to know it by.
@@ -46,7 +46,7 @@ impl SqsJobs {
             return Err(Failure::refused(format!("--queue {address:?} does not name a region; set AWS_REGION")));
         }
         (|| Self::describe(&aws, address))
-            .retry(jittered(LONGEST_PAUSE))
+            .retry(jittered(MAX_BACKOFF))
             .when(|failure| !matches!(failure.kind, FailureKind::Missing | FailureKind::Denied))
             .notify(|failure, _| tracing::warn!(%failure, "the queue could not be read; trying again"))
             .await
@@ -135,11 +135,11 @@ impl JobQueue for SqsJobs {
     }
 
     fn lease(&self) -> Duration {
-        self.visibility.max(SHORTEST_LEASE)
+        self.visibility.max(MIN_LEASE)
     }
 
     fn retry_delay(&self) -> Option<Duration> {
-        (self.visibility < SHORTEST_LEASE).then_some(self.visibility)
+        (self.visibility < MIN_LEASE).then_some(self.visibility)
     }
 
     fn is_fifo(&self) -> bool {

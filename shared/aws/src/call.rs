@@ -150,16 +150,16 @@ fn causes(error: &(dyn Error + 'static)) -> Vec<String> {
 }
 
 /// Makes `client` keep the count of unanswered requests for [`call`], and give up on a reply that is too large.
-pub(crate) fn witnessed(client: SharedHttpClient) -> SharedHttpClient {
+pub(crate) fn counting(client: SharedHttpClient) -> SharedHttpClient {
     http_client_fn(move |settings, components| {
-        SharedHttpConnector::new(Witness(client.http_connector(settings, components)))
+        SharedHttpConnector::new(CountingConnector(client.http_connector(settings, components)))
     })
 }
 
 #[derive(Debug)]
-struct Witness(SharedHttpConnector);
+struct CountingConnector(SharedHttpConnector);
 
-impl HttpConnector for Witness {
+impl HttpConnector for CountingConnector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let count =
             |change: i32| UNANSWERED.try_with(|count| count.set(count.get().saturating_add_signed(change))).ok();

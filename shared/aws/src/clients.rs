@@ -16,7 +16,7 @@ use aws_smithy_runtime_api::client::runtime_components::RuntimeComponentsBuilder
 use aws_smithy_runtime_api::client::runtime_plugin::RuntimePlugin;
 use headcount_engine::{CALL_TIMEOUT, Clock, SystemClock};
 
-use crate::call::witnessed;
+use crate::call::counting;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Leaves time for a second attempt.
@@ -76,7 +76,7 @@ impl Aws {
             .to_builder()
             .timeout_config(own_limits.take_unset_from(limits).build())
             .retry_config(config.retry_config().cloned().unwrap_or_else(RetryConfig::standard))
-            .http_client(witnessed(config.http_client().unwrap_or_else(http_client)));
+            .http_client(counting(config.http_client().unwrap_or_else(http_client)));
         Self::from_complete(complete.build(), clock)
     }
 

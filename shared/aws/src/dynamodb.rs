@@ -25,7 +25,7 @@ const DELETE: &str = "dynamodb:DeleteItem";
 pub const ACTIONS: &[&str] = &[GET, GET_MANY, UPDATE, DELETE];
 
 const KEYS_PER_CALL: usize = 100;
-const CALLS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_CALLS: usize = 8;
 /// The waits before asking again for keys that DynamoDB left unprocessed.
 const PAUSES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(12)).with_max_times(8);
@@ -53,12 +53,13 @@ impl Store for Table {
             return Ok(vec![item(reply.item.unwrap_or_default())]);
         }
         let calls: Vec<_> = keys.chunks(KEYS_PER_CALL).map(|keys| self.get_many(keys)).collect();
-        stream::iter(calls).buffered(CALLS_AT_ONCE).try_concat().await
+        stream::iter(calls).buffered(MAX_CONCURRENT_CALLS).try_concat().await
     }
 
     async fn update(&self, key: &str, update: &Update) -> Result<Updated, Failure> {
         let mut words = Placeholders::default();
-        let (change, condition) = (words.change(update), words.condition(update));
+        let change = words.change(update);
+        let condition = words.condition(update);
         let request = (self.aws.dynamodb_client().update_item().table_name(&self.name))
             .set_key(Some(key_of(key)))
             .set_update_expression(change)
@@ -138,7 +139,8 @@ struct Placeholders {
 
 impl Placeholders {
     fn change(&mut self, update: &Update) -> Option<String> {
-        let (mut set, mut remove) = (Vec::new(), Vec::new());
+        let mut set = Vec::new();
+        let mut remove = Vec::new();
         for (field, value) in &update.set {
             match value {
                 Some(text) => set.push(self.equals(field, AttributeValue::S(text.clone()))),

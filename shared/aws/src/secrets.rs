@@ -17,7 +17,7 @@ use crate::{Aws, call, lock};
 const GET_PARAMETER: &str = "ssm:GetParameter";
 const GET_SECRET: &str = "secretsmanager:GetSecretValue";
 /// How long a rotated secret takes to come into use.
-const KEPT: Duration = Duration::from_secs(60);
+const CACHE_TTL: Duration = Duration::from_secs(60);
 
 /// The IAM action that reads this secret, if AWS keeps it.
 pub fn action(secret: &Secret) -> Option<&'static str> {
@@ -49,7 +49,7 @@ impl AwsSecrets {
         };
         let slot = Arc::clone(lock(&self.cache).entry(secret.to_string()).or_default());
         let mut slot = slot.lock().await;
-        if let Some((_, value)) = slot.as_ref().filter(|(at, _)| apart(*at, self.aws.now()) < KEPT) {
+        if let Some((_, value)) = slot.as_ref().filter(|(at, _)| apart(*at, self.aws.now()) < CACHE_TTL) {
             return Ok(value.clone());
         }
         // The SDK can log a reply's body, and an embedding program's subscriber may well let that through.

@@ -16,7 +16,7 @@ pub(crate) const GET_CPU: &str = "cloudwatch:GetMetricData";
 
 const QUERIES_PER_CALL: usize = 500;
 /// No instance has more than one point a minute. This is a little less, so that ticks a minute apart each read anew.
-const KEPT: Duration = Duration::from_secs(55);
+const CACHE_TTL: Duration = Duration::from_secs(55);
 /// Basic monitoring gives one point for five minutes, some minutes late.
 const CPU_WINDOW: Duration = Duration::from_secs(900);
 /// Points this close to an instance's newest count as recent.
@@ -36,7 +36,7 @@ impl Cpu {
         let now = aws.now();
         let lacking: Vec<WorkerId> = {
             let mut readings = lock(&self.0);
-            readings.retain(|_, reading| apart(reading.at, now) < KEPT);
+            readings.retain(|_, reading| apart(reading.at, now) < CACHE_TTL);
             ids.iter().filter(|id| !readings.contains_key(*id)).cloned().collect()
         };
         let fresh = read(aws, &lacking).await?;

@@ -20,9 +20,9 @@ use crate::Ec2;
 pub(crate) const DESCRIBE_INSTANCES: &str = "ec2:DescribeInstances";
 
 const IDS_PER_FILTER: usize = 200;
-const CALLS_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_CALLS: usize = 4;
 /// A stop and a start give an instance a new launch time, and need not show in its fleet.
-const FACTS_KEPT: Duration = Duration::from_secs(1800);
+const FACTS_TTL: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Copy)]
 struct Facts {
@@ -43,7 +43,7 @@ impl Known {
     /// The workers to ask EC2 about.
     pub fn lacking(&self, workers: &[Worker], labels: bool, now: Timestamp) -> Vec<WorkerId> {
         let is_known =
-            |worker: &Worker| self.0.get(&worker.id).is_some_and(|facts| apart(facts.read_at, now) < FACTS_KEPT);
+            |worker: &Worker| self.0.get(&worker.id).is_some_and(|facts| apart(facts.read_at, now) < FACTS_TTL);
         let lacks = |worker: &&Worker| worker.state != WorkerState::Out && (labels || !is_known(worker));
         workers.iter().filter(lacks).map(|worker| worker.id.clone()).collect()
     }
@@ -55,7 +55,9 @@ impl Known {
         for worker in workers {
             let fresh = described.0.get(&worker.id).cloned();
             let Some((facts, labels)) = fresh.or_else(|| Some((*before.get(&worker.id)?, None))) else { continue };
-            (worker.launched, worker.billing, worker.labels) = (facts.launched, facts.billing, labels);
+            worker.launched = facts.launched;
+            worker.billing = facts.billing;
+            worker.labels = labels;
             if worker.state == WorkerState::InService {
                 self.0.insert(worker.id.clone(), facts);
             }
@@ -67,7 +69,7 @@ impl Known {
 pub(crate) async fn describe(ec2: &Ec2, ids: &[WorkerId], labels: bool, deadline: Instant) -> Described {
     let calls: Vec<_> =
         ids.chunks(IDS_PER_FILTER).map(|ids| optional(deadline, describe_some(ec2, ids, labels))).collect();
-    let readings = stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await;
+    let readings = stream::iter(calls).buffer_unordered(MAX_CONCURRENT_CALLS).collect::<Vec<_>>().await;
     Described(readings.into_iter().flatten().flat_map(|described| described.0).collect())
 }
 

@@ -76,24 +76,32 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// A client that is kept until what it was made from, such as a rotated CA, changes.
-pub(crate) struct Kept<T>(tokio::sync::Mutex<Option<([Option<String>; 2], T)>>);
+pub(crate) struct ClientCache<T>(tokio::sync::Mutex<Option<Cached<T>>>);
 
-impl<T> Default for Kept<T> {
+struct Cached<T> {
+    made_from: [Option<String>; 2],
+    client: T,
+}
+
+impl<T> Default for ClientCache<T> {
     fn default() -> Self {
         Self(tokio::sync::Mutex::new(None))
     }
 }
 
-impl<T: Clone> Kept<T> {
+impl<T: Clone> ClientCache<T> {
     pub async fn get(
         &self,
         material: &[Option<String>; 2],
         make: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        match &mut *self.0.lock().await {
-            Some((made_from, client)) if made_from == material => Ok(client.clone()),
-            kept => Ok(kept.insert((material.clone(), make.await?)).1.clone()),
+        let mut cache = self.0.lock().await;
+        if let Some(cached) = cache.as_ref().filter(|cached| cached.made_from == *material) {
+            return Ok(cached.client.clone());
         }
+        let client = make.await?;
+        *cache = Some(Cached { made_from: material.clone(), client: client.clone() });
+        Ok(client)
     }
 
     pub async fn forget(&self) {

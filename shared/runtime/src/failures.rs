@@ -7,7 +7,7 @@ use headcount_core::Failure;
 use serde::de::DeserializeOwned;
 
 /// The longest wait for one reply. It is inside the engine's limit, so that the failure can say who was slow.
-pub(crate) const REPLY_TIME: Duration = Duration::from_secs(8);
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(8);
 /// The most that is read of one reply.
 pub(crate) const REPLY_BYTES: usize = 16 << 20;
 const QUOTED_CHARS: usize = 300;
@@ -20,7 +20,7 @@ pub(crate) fn midway(failure: Failure) -> Failure {
 }
 
 pub(crate) fn too_slow(source: &str) -> Failure {
-    Failure::uncertain(format!("{source} gave no answer within {}s", REPLY_TIME.as_secs()))
+    Failure::uncertain(format!("{source} gave no answer within {}s", REPLY_TIMEOUT.as_secs()))
 }
 
 pub(crate) fn too_large(source: &str, limit: usize) -> Failure {
@@ -43,9 +43,9 @@ pub(crate) fn short(text: &str) -> String {
 
 /// The secrets that went into a call, which its other end could say back.
 #[derive(Clone, Default)]
-pub(crate) struct Hidden(Vec<String>);
+pub(crate) struct Redactor(Vec<String>);
 
-impl Hidden {
+impl Redactor {
     pub fn add(&mut self, secret: &str) {
         self.0.extend(secret.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned));
     }

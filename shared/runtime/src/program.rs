@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use crate::Context;
-use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, too_large, too_slow};
+use crate::failures::{REPLY_BYTES, REPLY_TIMEOUT, Redactor, too_large, too_slow};
 
 /// `EX_TEMPFAIL`: the program has changed nothing, and the same call may succeed later.
 const TRY_AGAIN: i32 = 75;
@@ -25,15 +25,15 @@ pub(crate) struct Runner {
     pub secrets: SecretVariables,
 }
 
-pub(crate) struct Printed {
+pub(crate) struct Output {
     source: String,
     status: ExitStatus,
     output: Vec<u8>,
     errors: Vec<u8>,
-    hidden: Hidden,
+    redactor: Redactor,
 }
 
-impl Printed {
+impl Output {
     /// A program that fails may have done part of its work.
     pub fn ok(self) -> Result<Self, Failure> {
         if self.status.success() {
@@ -46,13 +46,13 @@ impl Printed {
     }
 
     pub fn quote(&self, text: &str) -> String {
-        self.hidden.quote(text)
+        self.redactor.quote(text)
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         let text = io::read_to_string(DecodeReaderBytes::new(&self.output[..]));
-        let text = text.map_err(|_| Failure::uncertain(format!("{} printed what is not text", self.source)))?;
-        self.hidden.parse(&self.source, text.as_bytes())
+        let text = text.map_err(|_| Failure::uncertain(format!("{} output what is not text", self.source)))?;
+        self.redactor.parse(&self.source, text.as_bytes())
     }
 
     pub fn is_object(&self) -> bool {
@@ -61,9 +61,9 @@ impl Printed {
 }
 
 /// Ends a program and all that it started, unless it has ended by itself.
-struct Overrun(Option<u32>);
+struct KillOnDrop(Option<u32>);
 
-impl Drop for Overrun {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if let Some(group) = self.0 {
             let _ = killpg(Pid::from_raw(group as i32), Signal::SIGKILL);
@@ -73,20 +73,22 @@ impl Drop for Overrun {
 
 impl Runner {
     /// Returns what it printed, whatever its exit status.
-    pub async fn run(&self, line: &CommandLine, more: &[&str]) -> Result<Printed, Failure> {
+    pub async fn run(&self, line: &CommandLine, more: &[&str]) -> Result<Output, Failure> {
         let source = format!("the program {}", line.shown());
         let variables = self.context.variables(&self.env, &self.secrets).await?;
-        let mut hidden = Hidden::default();
-        self.secrets.keys().for_each(|name| hidden.add(&variables[name]));
+        let mut redactor = Redactor::default();
+        self.secrets.keys().for_each(|name| redactor.add(&variables[name]));
 
         let mut command = Command::new(&line.program);
         command.args(&line.arguments).args(more).envs(&variables).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let unstarted = |error| Failure::refused(format!("{source} cannot be started: {error}"));
         let mut child = command.spawn().map_err(unstarted)?;
-        let mut overrun = Overrun(child.id());
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let mut kill_on_drop = KillOnDrop(child.id());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
+        let mut output = Vec::new();
+        let mut errors = Vec::new();
         let reading = async {
             futures::try_join!(read(stdout, &mut output, &source), read(stderr, &mut errors, &source)).map(drop)
         };
@@ -99,21 +101,21 @@ impl Runner {
                     Err(failure) => return Err(failure),
                 },
                 status = child.wait() => {
-                    overrun.0 = None;
-                    tokio::time::timeout(LAST_WORDS, reading).await.unwrap_or(Ok(()))?;
+                    kill_on_drop.0 = None;
+                    tokio::time::timeout(OUTPUT_GRACE, reading).await.unwrap_or(Ok(()))?;
                     status
                 }
             };
-            overrun.0 = None;
+            kill_on_drop.0 = None;
             status.map_err(Failure::uncertain)
         };
-        let status = tokio::time::timeout(REPLY_TIME, ended).await.map_err(|_| too_slow(&source))??;
-        Ok(Printed { source, status, output, errors, hidden })
+        let status = tokio::time::timeout(REPLY_TIMEOUT, ended).await.map_err(|_| too_slow(&source))??;
+        Ok(Output { source, status, output, errors, redactor })
     }
 }
 
 /// How long after a program's exit its pipes are still read.
-const LAST_WORDS: std::time::Duration = std::time::Duration::from_millis(500);
+const OUTPUT_GRACE: std::time::Duration = std::time::Duration::from_millis(500);
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>, source: &str) -> Result<(), Failure> {
     if let Some(pipe) = pipe {

@@ -5,7 +5,7 @@ use http::{HeaderMap, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::failures::{Hidden, too_large};
+use crate::failures::{Redactor, too_large};
 
 /// Untyped JSON takes many times its size in memory, so less of it is read.
 const UNTYPED_BYTES: usize = 1 << 20;
@@ -16,7 +16,7 @@ pub(crate) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    pub hidden: Hidden,
+    pub redactor: Redactor,
 }
 
 impl Reply {
@@ -33,7 +33,7 @@ impl Reply {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        self.hidden.parse(&self.source, &self.body)
+        self.redactor.parse(&self.source, &self.body)
     }
 
     /// As [`Self::json`], for a type that holds a `serde_json::Value`.
@@ -54,7 +54,7 @@ impl Reply {
     pub fn message(&self) -> Option<String> {
         let body: serde_json::Value = self.untyped_json().unwrap_or_default();
         let said = ["message", "reason", "error_description"].iter().find_map(|key| body[key].as_str());
-        said.or(self.header("x-ms-error-code")).map(|text| self.hidden.quote(text))
+        said.or(self.header("x-ms-error-code")).map(|text| self.redactor.quote(text))
     }
 
     pub fn failure(&self) -> Failure {

@@ -12,14 +12,14 @@ use reqwest::{Client, Identity, Request};
 use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
-use crate::context::{Context, Kept};
-use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, root_cause, too_large, too_slow};
+use crate::context::{ClientCache, Context};
+use crate::failures::{REPLY_BYTES, REPLY_TIMEOUT, Redactor, root_cause, too_large, too_slow};
 use crate::reply::Reply;
 use crate::tls;
 
-const CONNECT_TIME: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than the time after which common servers close an idle connection.
-const IDLE_TIME: Duration = Duration::from_secs(25);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// How a service is reached. Services that are reached alike share their connections.
 #[derive(Debug, Clone, Default)]
@@ -38,7 +38,7 @@ impl Route {
 }
 
 /// By whether the call uses TLS, and then by whether it may go through a proxy.
-type Clients = [[Kept<Client>; 2]; 2];
+type Clients = [[ClientCache<Client>; 2]; 2];
 
 #[derive(Clone)]
 pub(crate) struct Web {
@@ -55,8 +55,8 @@ impl Web {
 
     pub fn call(&self, method: Method, url: Url) -> Call<'_> {
         let mut request = Request::new(method, url);
-        *request.timeout_mut() = Some(REPLY_TIME);
-        Call { web: self, request, hidden: Hidden::default(), bad_header: None }
+        *request.timeout_mut() = Some(REPLY_TIMEOUT);
+        Call { web: self, request, redactor: Redactor::default(), bad_header: None }
     }
 
     pub fn get(&self, url: Url) -> Call<'_> {
@@ -64,7 +64,8 @@ impl Web {
     }
 
     async fn client(&self, url: &Url) -> Result<Client, Failure> {
-        let (tls, direct) = (url.scheme() == "https", self.route.direct || is_loopback(url));
+        let tls = url.scheme() == "https";
+        let direct = self.route.direct || is_loopback(url);
         let Route { ca, client_cert, .. } = &self.route;
         let pems = [self.context.pem(ca.as_ref()).await?, self.context.pem(client_cert.as_ref()).await?];
         self.clients[usize::from(tls)][usize::from(direct)].get(&pems, async { self.build(tls, direct, &pems) }).await
@@ -74,8 +75,8 @@ impl Web {
         let mut builder = Client::builder()
             .user_agent(concat!("headcount/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIME)
-            .pool_idle_timeout(IDLE_TIME)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(16);
         if let Some(ca) = ca {
             builder = builder.tls_backend_preconfigured(tls::trusting(tls::certificates(ca), client_cert.as_deref())?);
@@ -108,7 +109,7 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 pub(crate) struct Call<'a> {
     web: &'a Web,
     request: Request,
-    hidden: Hidden,
+    redactor: Redactor,
     bad_header: Option<&'static str>,
 }
 
@@ -130,19 +131,19 @@ impl Call<'_> {
     }
 
     /// Keeps a secret that the call carries out of its failure.
-    pub fn hiding(mut self, secret: &str) -> Self {
-        self.hidden.add(secret);
+    pub fn redacting(mut self, secret: &str) -> Self {
+        self.redactor.add(secret);
         self
     }
 
     /// `scheme` ends with its separator, as in "Bearer ".
     pub fn authorized(self, scheme: &str, token: &str) -> Self {
-        self.header("authorization", &format!("{scheme}{}", token.trim())).hiding(token)
+        self.header("authorization", &format!("{scheme}{}", token.trim())).redacting(token)
     }
 
     pub fn basic(self, user: &str, password: &SecretString) -> Self {
         let password = password.expose_secret();
-        self.authorized("Basic ", &BASE64_STANDARD.encode(format!("{user}:{password}"))).hiding(password)
+        self.authorized("Basic ", &BASE64_STANDARD.encode(format!("{user}:{password}"))).redacting(password)
     }
 
     pub fn json(self, body: &serde_json::Value) -> Self {
@@ -161,7 +162,7 @@ impl Call<'_> {
 
     /// Returns the reply, whatever its status.
     pub async fn send(self) -> Result<Reply, Failure> {
-        let Self { web, request, hidden, bad_header } = self;
+        let Self { web, request, redactor, bad_header } = self;
         let source = match &web.route.socket {
             Some(socket) => format!("{} at {}", web.service, socket.display()),
             None => format!("{} at {}", web.service, request.url().origin().ascii_serialization()),
@@ -197,6 +198,6 @@ impl Call<'_> {
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Reply { source, status: response.status(), headers: std::mem::take(response.headers_mut()), body, hidden })
+        Ok(Reply { source, status: response.status(), headers: std::mem::take(response.headers_mut()), body, redactor })
     }
 }

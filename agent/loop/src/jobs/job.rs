@@ -17,11 +17,11 @@ use super::{JobQueue, Message, RunError, Runner};
 use crate::backoff::jittered;
 
 /// SQS hides no message for more than 12 hours from its receipt, and refuses a renewal that would.
-const LONGEST_HIDDEN: Duration = Duration::from_secs(12 * 3600 - 60);
+const MAX_VISIBILITY: Duration = Duration::from_secs(12 * 3600 - 60);
 /// A delete that is given up means that a finished job runs again, so it is tried for long.
 const DELETE_RETRY_TIME: Duration = Duration::from_secs(300);
 const HAND_BACK_RETRY_TIME: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 pub(super) const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Job {
@@ -143,7 +143,7 @@ impl Job {
         let lease = self.queue.lease();
         while let Some(at) = *renew_at {
             sleep_until(at).await;
-            let left = LONGEST_HIDDEN.saturating_sub(self.received.elapsed());
+            let left = MAX_VISIBILITY.saturating_sub(self.received.elapsed());
             let renewal = timeout(lease / 4, timed(self.queue.hide(&self.message, lease.min(left)))).await;
             let pause = match renewal.unwrap_or_else(|_| Err(Failure::uncertain("no answer in time"))) {
                 _ if left < lease / 3 => None,
@@ -155,7 +155,7 @@ impl Job {
                 }
                 Err(failure) => {
                     tracing::warn!(id, %failure, "the message's lease could not be renewed; trying again");
-                    Some((lease / 15).min(LONGEST_PAUSE))
+                    Some((lease / 15).min(MAX_BACKOFF))
                 }
             };
             *renew_at = pause.map(|pause| Instant::now() + pause);
@@ -176,7 +176,7 @@ impl Job {
         let deadline = Instant::now() + time_limit;
         let warning = Once::new();
         (|| timed(call()))
-            .retry(jittered(LONGEST_PAUSE).with_jitter_seed(self.seed))
+            .retry(jittered(MAX_BACKOFF).with_jitter_seed(self.seed))
             .when(|failure| !is_permanent(failure) && Instant::now() < deadline)
             .notify(|failure, _| {
                 let id = &self.message.id;

@@ -12,10 +12,10 @@ use super::ports::is_permanent;
 use crate::Orders;
 use crate::backoff::Backoff;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(20);
 /// After this many failed jobs in a row the worker itself may be broken, and must not race through the queue.
 const SUSPECT_FAILURES: u32 = 10;
-const LONGEST_FAILURE_PAUSE: Duration = Duration::from_secs(5);
+const MAX_JOB_BACKOFF: Duration = Duration::from_secs(5);
 /// An empty answer older than this says nothing of the queue now.
 const EMPTY_TTL: Duration = Duration::from_secs(45);
 /// Polls that fail for this long are the worker's trouble, whatever the cause.
@@ -62,9 +62,9 @@ impl Source {
             empty_at: None,
             paused_until: None,
             outage: None,
-            poll_backoff: Backoff::new(LONGEST_PAUSE, rng.u64(..)),
+            poll_backoff: Backoff::new(MAX_BACKOFF, rng.u64(..)),
             failed_jobs: 0,
-            job_backoff: Backoff::new(LONGEST_FAILURE_PAUSE, rng.u64(..)),
+            job_backoff: Backoff::new(MAX_JOB_BACKOFF, rng.u64(..)),
         }
     }
 

@@ -39,7 +39,8 @@ impl Aws {
     }
 
     pub async fn queue_facts(&self, address: &str) -> Result<QueueFacts, Failure> {
-        let (url, subject) = (self.sqs_url(address).await?, format!("queue {}", sqs_queue_name(address)));
+        let url = self.sqs_url(address).await?;
+        let subject = format!("queue {}", sqs_queue_name(address));
         let request = self.for_queue(address).sqs_client().get_queue_attributes().queue_url(&url);
         let request = request.attribute_names(QueueArn).attribute_names(VisibilityTimeout);
         let mut found = call("sqs:GetQueueAttributes", &subject, request.send()).await?.attributes.unwrap_or_default();

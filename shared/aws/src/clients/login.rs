@@ -20,7 +20,7 @@ use super::{http_client, loader, lock};
 /// Time for a person to answer a prompt, or to touch a key.
 const PROMPT_TIME: Duration = Duration::from_secs(120);
 /// Profiles may name each other in a loop.
-const LONGEST_CHAIN: usize = 16;
+const MAX_CHAIN: usize = 16;
 const NAMES_LISTED: usize = 12;
 
 pub(super) async fn load(flagged_profile: Option<&str>, region: Option<&str>) -> SdkConfig {
@@ -89,7 +89,7 @@ async fn profiles() -> Result<ProfileSet, String> {
 /// Whether the profile, or one that it takes its credentials from, has the key.
 fn relies_on(profiles: &ProfileSet, name: &str, key: &str) -> bool {
     let source = |profile: &&Profile| profiles.get_profile(profile.get("source_profile")?);
-    let mut chain = std::iter::successors(profiles.get_profile(name), source).take(LONGEST_CHAIN);
+    let mut chain = std::iter::successors(profiles.get_profile(name), source).take(MAX_CHAIN);
     chain.any(|profile| profile.get(key).is_some() && (key != "mfa_serial" || profile.get("role_arn").is_some()))
 }
 

@@ -172,7 +172,8 @@ impl Fleet for Ecs {
 
 impl Ecs {
     fn new(aws: &Aws, fleet: &EcsFleet) -> Self {
-        let (cluster, service) = (fleet.cluster.trim().to_owned(), fleet.service.trim().to_owned());
+        let cluster = fleet.cluster.trim().to_owned();
+        let service = fleet.service.trim().to_owned();
         let region = cluster.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
         let aws = region.map_or_else(|| aws.clone(), |region| aws.in_region(region));
         let subject = format!("service {service} of cluster {cluster}");

@@ -54,7 +54,9 @@ impl Audit for AuditQueue {
             }
         }
         rejected.first().map_or(Ok(()), |error| {
-            let (lost, all, why) = (rejected.len(), entries.len(), error.message().unwrap_or(&error.code));
+            let lost = rejected.len();
+            let all = entries.len();
+            let why = error.message().unwrap_or(&error.code);
             Err(Failure::refused(format!("{SEND} on {} lost {lost} of {all} audit entries ({why})", self.0)))
         })
     }

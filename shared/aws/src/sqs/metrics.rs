@@ -20,7 +20,7 @@ use crate::cloudwatch::dimension;
 use crate::time::{from_sdk, to_sdk};
 
 /// A little under a minute, so that ticks a minute apart each get a new reading.
-const KEPT: Duration = Duration::from_secs(55);
+const CACHE_TTL: Duration = Duration::from_secs(55);
 /// A point is dated by the start of its minute, and arrives a minute or two after its end.
 const FRESH: Duration = Duration::from_secs(240);
 const RATES_WINDOW: Duration = Duration::from_secs(900);
@@ -106,7 +106,7 @@ struct Cached<T>(Mutex<Option<(Timestamp, T)>>);
 
 impl<T: Clone + Default> Cached<T> {
     async fn get(&self, now: Timestamp, deadline: Instant, read: impl Future<Output = Result<T, Failure>>) -> T {
-        if let Some((_, value)) = lock(&self.0).as_ref().filter(|(at, _)| apart(*at, now) < KEPT) {
+        if let Some((_, value)) = lock(&self.0).as_ref().filter(|(at, _)| apart(*at, now) < CACHE_TTL) {
             return value.clone();
         }
         let value = optional(deadline, read).await.unwrap_or_default();

@@ -21,15 +21,15 @@ use crate::{Ec2, instances};
 
 const NAMES_PER_CALL: usize = 100;
 /// A batch that some groups have not joined is closed once none has joined for this long.
-const LULL: Duration = Duration::from_millis(150);
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const DEBOUNCE: Duration = Duration::from_millis(150);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 /// All the groups that are steered through one [`Ec2`].
 #[derive(Default)]
 pub(crate) struct Groups {
     members: Mutex<HashMap<String, Weak<Group>>>,
     open: Mutex<Batch>,
-    pub(super) budget: watch::Budget,
+    pub(super) rate_limit: watch::RateLimit,
 }
 
 #[derive(Default)]
@@ -76,27 +76,27 @@ pub(super) async fn read(ec2: &Ec2, group: &Arc<Group>, extras: FleetExtras) -> 
     {
         let full = lock(&ec2.groups.members).len().min(NAMES_PER_CALL);
         let mut batch = lock(&ec2.groups.open);
-        let (asked, deadline) = (Instant::now(), optional_deadline());
+        let asked = Instant::now();
+        let deadline = optional_deadline();
         batch.requests.push(Request { group: Arc::clone(group), extras, asked, deadline, reply });
         if batch.requests.len() >= full {
             batch.close(ec2);
         } else if batch.requests.len() == 1 {
-            tokio::spawn(close_after_lull(ec2.clone(), batch.serial));
+            tokio::spawn(close_after_debounce(ec2.clone(), batch.serial));
         }
     }
     reading.await.unwrap_or_else(|_| Err(Failure::uncertain(format!("the reading of {group} was cut short"))))
 }
 
-async fn close_after_lull(ec2: Ec2, serial: u64) {
+async fn close_after_debounce(ec2: Ec2, serial: u64) {
     loop {
         let closes_at = {
             let mut batch = lock(&ec2.groups.open);
-            let (true, Some(first), Some(last)) =
-                (batch.serial == serial, batch.requests.first(), batch.requests.last())
-            else {
+            if batch.serial != serial {
                 return;
-            };
-            let closes_at = (last.asked + LULL).min(first.asked + LONGEST_WAIT);
+            }
+            let (Some(first), Some(last)) = (batch.requests.first(), batch.requests.last()) else { return };
+            let closes_at = (last.asked + DEBOUNCE).min(first.asked + MAX_WAIT);
             if closes_at <= Instant::now() {
                 return batch.close(&ec2);
             }
@@ -111,7 +111,8 @@ async fn answer(ec2: Ec2, requests: Vec<Request>) {
     let names: BTreeSet<&str> = requests.iter().map(|request| request.group.name.as_str()).collect();
     let described = describe(&ec2, &Vec::from_iter(names)).await;
 
-    let (mut snapshots, mut waiting) = (Vec::new(), Vec::new());
+    let mut snapshots = Vec::new();
+    let mut waiting = Vec::new();
     let labels = requests.iter().any(|request| request.extras.labels);
     let mut unknown = Vec::new();
     for Request { group, extras, reply, .. } in requests {
@@ -135,7 +136,7 @@ async fn answer(ec2: Ec2, requests: Vec<Request>) {
 
     let (instances, refreshes, ()) = join3(
         instances::describe(&ec2, &unknown, labels, deadline),
-        watch::look(&ec2, &snapshots, deadline),
+        watch::run_due_checks(&ec2, &snapshots, deadline),
         watch::explain_shortfalls(&ec2, &snapshots, deadline),
     )
     .await;

@@ -12,7 +12,8 @@ use super::{Asg, DESCRIBE_POLICIES, DESCRIBE_SCHEDULE, Group, batch};
 use crate::instances;
 
 pub(super) async fn advise(asg: &Asg, pool: &Pool) -> Vec<Advice> {
-    let (group, name) = (&*asg.group, asg.group.name.as_str());
+    let group = &*asg.group;
+    let name = asg.group.name.as_str();
     let policies = asg.client().describe_policies().auto_scaling_group_name(name).into_paginator().items().send();
     let schedule =
         asg.client().describe_scheduled_actions().auto_scaling_group_name(name).into_paginator().items().send();
@@ -47,7 +48,8 @@ fn checked<T>(reading: Result<T, Failure>, advise: impl FnOnce(T) -> Vec<Advice>
 }
 
 fn limits(group: &Group, pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
-    let (min, max) = (fleet.min, fleet.max.unwrap_or(u32::MAX));
+    let min = fleet.min;
+    let max = fleet.max.unwrap_or(u32::MAX);
     let mut advice = Vec::new();
     if max < pool.max.0 {
         let severity = if max < pool.min.0.max(1) { Advice::error } else { Advice::warning };
@@ -116,7 +118,8 @@ fn competing_policy(group: &Group, fleet: &FleetReading, policy: &ScalingPolicy)
 }
 
 fn competing_action(group: &Group, action: &ScheduledUpdateGroupAction) -> Option<Advice> {
-    let (name, size) = (action.scheduled_action_name()?, action.desired_capacity?);
+    let name = action.scheduled_action_name()?;
+    let size = action.desired_capacity?;
     Some(Advice::warning(
         format!(
             "the scheduled action {name} sets the desired capacity of {group} to {size}, which the next tick will undo"

@@ -150,7 +150,9 @@ impl Fleet for Asg {
     }
 
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
-        let (client, group, name) = (self.client(), &self.group, &self.group.name);
+        let client = self.client();
+        let group = &self.group;
+        let name = &self.group.name;
         match control {
             Control::Owner(Some(owner)) => self.tag(OWNER_TAG, owner).await,
             // The hook's tag outlives a hook that somebody else deleted.

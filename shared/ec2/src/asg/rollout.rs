@@ -40,10 +40,10 @@ pub(super) struct Refresh {
 
 /// What a refresh does to the instances.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Course {
+enum Direction {
     Forward,
     Back,
-    Standstill,
+    Paused,
 }
 
 impl Refresh {
@@ -51,13 +51,13 @@ impl Refresh {
         // No field shows that a phased refresh is pausing at a checkpoint, so it must say that protection holds it up.
         let may_be_pausing = checkpoints(refresh).iter().any(|&percent| percent < 100)
             && !refresh.status_reason().is_some_and(|reason| reason.to_lowercase().contains("protect"));
-        let course = match refresh.status()? {
-            Status::InProgress if !may_be_pausing => Course::Forward,
-            Status::RollbackInProgress => Course::Back,
-            Status::InProgress | Status::Pending | Status::Baking => Course::Standstill,
+        let direction = match refresh.status()? {
+            Status::InProgress if !may_be_pausing => Direction::Forward,
+            Status::RollbackInProgress => Direction::Back,
+            Status::InProgress | Status::Pending | Status::Baking => Direction::Paused,
             _ => return None,
         };
-        Some(Self::new(refresh, course))
+        Some(Self::new(refresh, direction))
     }
 
     /// With `Ignore`, the default of the console and of Terraform, a refresh leaves every protected instance as it is
@@ -68,19 +68,19 @@ impl Refresh {
         }
         let is_for_all = checkpoints(refresh).last().is_none_or(|&percent| percent == 100);
         match refresh.status()? {
-            Status::Successful if is_for_all => Some(Self::new(refresh, Course::Forward)),
-            Status::RollbackSuccessful => Some(Self::new(refresh, Course::Back)),
+            Status::Successful if is_for_all => Some(Self::new(refresh, Direction::Forward)),
+            Status::RollbackSuccessful => Some(Self::new(refresh, Direction::Back)),
             _ => None,
         }
     }
 
-    fn new(refresh: &InstanceRefresh, course: Course) -> Self {
+    fn new(refresh: &InstanceRefresh, direction: Direction) -> Self {
         let start = from_sdk(refresh.start_time());
         let rollback = from_sdk(refresh.rollback_details().and_then(|details| details.rollback_start_time()));
-        let launches = match course {
-            Course::Forward => start.map(|start| Timestamp::MIN..start),
-            Course::Back => start.zip(rollback).map(|(start, rollback)| start..rollback),
-            Course::Standstill => None,
+        let launches = match direction {
+            Direction::Forward => start.map(|start| Timestamp::MIN..start),
+            Direction::Back => start.zip(rollback).map(|(start, rollback)| start..rollback),
+            Direction::Paused => None,
         };
         // A new root volume leaves the instance, and so its launch time, in place.
         let in_place = refresh.strategy().is_some_and(|strategy| strategy.as_str() == "ReplaceRootVolume");
@@ -93,7 +93,7 @@ impl Refresh {
         Self {
             launches: launches.filter(|_| !in_place),
             skips_matching: refresh.preferences().and_then(|preferences| preferences.skip_matching).unwrap_or(false),
-            target: target.filter(|_| course != Course::Back),
+            target: target.filter(|_| direction != Direction::Back),
         }
     }
 

@@ -13,10 +13,10 @@ use headcount_engine::{Fleet, FleetExtras};
 use super::{Asg, BUSY, TERMINATE};
 
 /// Up to this many take only seconds one at a time, and each then has its own look at the queues and its own outcome.
-const MOST_SINGLY: usize = 10;
+const MAX_UNBATCHED: usize = 10;
 /// Half of what AWS takes, so that ending them singly instead still fits in the time of one call.
 const BATCH_SIZE: usize = 50;
-const CALLS_AT_ONCE: usize = 10;
+const MAX_CONCURRENT_CALLS: usize = 10;
 
 pub(super) async fn one(asg: &Asg, worker: &str, decrement: bool) -> Result<(), Failure> {
     let request = asg.ec2.aws.autoscaling_client_once().terminate_instance_in_auto_scaling_group().instance_id(worker);
@@ -25,7 +25,7 @@ pub(super) async fn one(asg: &Asg, worker: &str, decrement: bool) -> Result<(), 
 }
 
 pub(super) fn batch_size(asg: &Asg, workers: usize) -> usize {
-    if workers > MOST_SINGLY && lock(&asg.group.watch).all_protected { BATCH_SIZE } else { 1 }
+    if workers > MAX_UNBATCHED && lock(&asg.group.watch).all_protected { BATCH_SIZE } else { 1 }
 }
 
 /// Whether a lower desired capacity would end none of its instances. Protection applies only once one is in service.
@@ -62,7 +62,7 @@ async fn without_decrement(asg: &Asg, workers: &[WorkerId]) -> Result<(), Failur
         Err(failure) => tracing::debug!(%failure, "ending the instances singly"),
     }
     let mut results = Vec::new();
-    for some in workers.chunks(CALLS_AT_ONCE) {
+    for some in workers.chunks(MAX_CONCURRENT_CALLS) {
         results.extend(join_all(some.iter().map(|worker| one(asg, worker, false))).await);
     }
     let left = results.into_iter().filter_map(Result::err).find(|failure| failure.kind != FailureKind::Missing);

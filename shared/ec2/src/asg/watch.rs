@@ -1,7 +1,7 @@
 //! What takes a call for each group: instance refreshes, the drain hook, and why launches fail.
 //!
-//! None of it shows in a group's description, so groups take turns within a budget for the whole account. Each call is
-//! made once, and a reading goes on without it.
+//! None of it shows in a group's description, so groups take turns within a rate limit for the whole account. Each
+//! call is made once, and a reading goes on without it.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -23,18 +23,18 @@ use super::{DESCRIBE_ACTIVITIES, DESCRIBE_HOOKS, DESCRIBE_REFRESHES, DRAIN_HOOK,
 use crate::{Ec2, instances};
 
 const ROUND: Duration = Duration::from_secs(9);
-const LOOKS_PER_ROUND: usize = 3;
-/// A large account gets enough looks to come to every group in this many rounds. A refresh gives up on protected
+const CHECKS_PER_ROUND: usize = 3;
+/// A large account gets enough checks to come to every group in this many rounds. A refresh gives up on protected
 /// instances after an hour.
 const ROUNDS_FOR_ALL: usize = 40;
-const REFRESH_LOOK_EVERY: Duration = Duration::from_secs(55);
-const HOOK_LOOK_EVERY: Duration = Duration::from_secs(900);
+const REFRESH_CHECK_INTERVAL: Duration = Duration::from_secs(55);
+const HOOK_CHECK_INTERVAL: Duration = Duration::from_secs(900);
 /// A group whose instances come from different templates has its turn this many times as often.
 const DRIFT_URGENCY: u32 = 4;
 const SHORTFALLS_PER_BATCH: usize = 5;
 const ACTIVITIES_READ: i32 = 20;
 /// An older failure is not the cause of the present shortfall.
-const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(3600);
+const FAILURE_TTL: Duration = Duration::from_secs(3600);
 
 /// What is remembered of a group between readings.
 #[derive(Default)]
@@ -51,13 +51,13 @@ pub(super) struct Watch {
     unprotected: bool,
     drifted: bool,
     refreshing: bool,
-    refresh_look: Option<Timestamp>,
-    hook_look: Option<Timestamp>,
-    activities_look: Option<Timestamp>,
+    refresh_checked: Option<Timestamp>,
+    hook_checked: Option<Timestamp>,
+    activities_checked: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Look {
+enum Check {
     Refresh,
     Hook,
 }
@@ -70,65 +70,74 @@ impl Watch {
         self.all_protected = terminate::is_all_protected(&snapshot.fleet);
         self.drifted = snapshot.has_drifted();
         if !snapshot.is_short() {
-            (self.launch_failure, self.activities_look) = (None, None);
+            self.launch_failure = None;
+            self.activities_checked = None;
         }
         &self.instances
     }
 
-    /// How many times over the look is due, in thousandths, if it is.
-    fn urgency(&self, look: Look, now: Timestamp) -> Option<u128> {
-        let (wanted, last, every) = match look {
-            Look::Refresh => (!self.unprotected && !self.refreshing, self.refresh_look, REFRESH_LOOK_EVERY),
-            Look::Hook => (self.hooked, self.hook_look, HOOK_LOOK_EVERY),
+    /// How many times over the check is due, in thousandths, if it is.
+    fn urgency(&self, check: Check, now: Timestamp) -> Option<u128> {
+        let (wanted, last, every) = match check {
+            Check::Refresh => (!self.unprotected && !self.refreshing, self.refresh_checked, REFRESH_CHECK_INTERVAL),
+            Check::Hook => (self.hooked, self.hook_checked, HOOK_CHECK_INTERVAL),
         };
         let waited = apart(last.unwrap_or(Timestamp::UNIX_EPOCH), now);
-        let weight = if look == Look::Refresh && self.drifted { DRIFT_URGENCY } else { 1 };
+        let weight = if check == Check::Refresh && self.drifted { DRIFT_URGENCY } else { 1 };
         (wanted && waited >= every).then(|| (waited * weight).as_millis() * 1000 / every.as_millis())
     }
 }
 
-/// When the present round began, and the looks taken in it.
 #[derive(Default)]
-pub(super) struct Budget(Mutex<(Timestamp, usize)>);
+pub(super) struct RateLimit(Mutex<Round>);
 
-impl Budget {
-    /// The most urgent looks of all groups that the round still allows.
-    fn spend(&self, members: &[Arc<Group>], now: Timestamp) -> Vec<(Arc<Group>, Look)> {
-        let (began, taken) = &mut *lock(&self.0);
-        if apart(*began, now) >= ROUND {
-            (*began, *taken) = (now, 0);
+#[derive(Default)]
+struct Round {
+    began: Timestamp,
+    checks: usize,
+}
+
+impl RateLimit {
+    /// The most urgent checks of all groups that the round still allows.
+    fn spend(&self, members: &[Arc<Group>], now: Timestamp) -> Vec<(Arc<Group>, Check)> {
+        let mut round = lock(&self.0);
+        if apart(round.began, now) >= ROUND {
+            *round = Round { began: now, checks: 0 };
         }
-        let left = members.len().div_ceil(ROUNDS_FOR_ALL).max(LOOKS_PER_ROUND).saturating_sub(*taken);
+        let left = members.len().div_ceil(ROUNDS_FOR_ALL).max(CHECKS_PER_ROUND).saturating_sub(round.checks);
         if left == 0 {
             return Vec::new();
         }
-        let all = members.iter().flat_map(|group| [(group, Look::Refresh), (group, Look::Hook)]);
+        let all = members.iter().flat_map(|group| [(group, Check::Refresh), (group, Check::Hook)]);
         let mut due: Vec<_> =
-            all.filter_map(|(group, look)| Some((lock(&group.watch).urgency(look, now)?, group, look))).collect();
+            all.filter_map(|(group, check)| Some((lock(&group.watch).urgency(check, now)?, group, check))).collect();
         // Members come in the order of a randomly keyed map, so short-lived processes favour no group.
         due.sort_by_key(|&(urgency, ..)| Reverse(urgency));
         due.truncate(left);
-        *taken += due.len();
-        for &(_, group, look) in &due {
+        round.checks += due.len();
+        for &(_, group, check) in &due {
             let mut watch = lock(&group.watch);
-            *if look == Look::Refresh { &mut watch.refresh_look } else { &mut watch.hook_look } = Some(now);
+            match check {
+                Check::Refresh => watch.refresh_checked = Some(now),
+                Check::Hook => watch.hook_checked = Some(now),
+            }
         }
-        due.into_iter().map(|(_, group, look)| (Arc::clone(group), look)).collect()
+        due.into_iter().map(|(_, group, check)| (Arc::clone(group), check)).collect()
     }
 }
 
-/// Takes the looks that are due, and follows the refreshes of these groups. Returns the active ones by group.
-pub(super) async fn look(ec2: &Ec2, snapshots: &[Snapshot], deadline: Instant) -> HashMap<String, Refresh> {
-    let due = ec2.groups.budget.spend(&ec2.groups.members(), ec2.aws.now());
-    let due_for = |kind| due.iter().filter(move |(_, look)| *look == kind).map(|(group, _)| group);
+/// Makes the checks that are due, and follows the refreshes of these groups. Returns the active ones by group.
+pub(super) async fn run_due_checks(ec2: &Ec2, snapshots: &[Snapshot], deadline: Instant) -> HashMap<String, Refresh> {
+    let due = ec2.groups.rate_limit.spend(&ec2.groups.members(), ec2.aws.now());
+    let due_for = |kind| due.iter().filter(move |(_, check)| *check == kind).map(|(group, _)| group);
     let followed = snapshots.iter().map(|snapshot| &snapshot.group).filter(|group| lock(&group.watch).refreshing);
-    let refreshes =
-        join_all(due_for(Look::Refresh).chain(followed).map(|group| look_for_refresh(ec2, group, deadline)));
-    let hooks = join_all(due_for(Look::Hook).map(|group| look_for_hook(ec2, group, deadline)));
-    join(refreshes, hooks).await.0.into_iter().flatten().collect()
+    let refreshes = join_all(due_for(Check::Refresh).chain(followed).map(|group| check_refresh(ec2, group, deadline)));
+    let hooks = join_all(due_for(Check::Hook).map(|group| check_hook(ec2, group, deadline)));
+    let (refreshes, _) = join(refreshes, hooks).await;
+    refreshes.into_iter().flatten().collect()
 }
 
-async fn look_for_refresh(ec2: &Ec2, group: &Group, deadline: Instant) -> Option<(String, Refresh)> {
+async fn check_refresh(ec2: &Ec2, group: &Group, deadline: Instant) -> Option<(String, Refresh)> {
     // The newest comes first, and only it can be active.
     let request = ec2.aws.autoscaling_client_once().describe_instance_refreshes().auto_scaling_group_name(&group.name);
     let reply = optional(deadline, call(DESCRIBE_REFRESHES, group, request.max_records(1).send())).await.ok()?;
@@ -140,7 +149,7 @@ async fn look_for_refresh(ec2: &Ec2, group: &Group, deadline: Instant) -> Option
     Some((group.name.clone(), refresh?))
 }
 
-async fn look_for_hook(ec2: &Ec2, group: &Group, deadline: Instant) {
+async fn check_hook(ec2: &Ec2, group: &Group, deadline: Instant) {
     let request = ec2.aws.autoscaling_client_once().describe_lifecycle_hooks().auto_scaling_group_name(&group.name);
     if let Ok(reply) = optional(deadline, call(DESCRIBE_HOOKS, group, request.send())).await {
         lock(&group.watch).hook_lost =
@@ -153,13 +162,13 @@ pub(super) async fn explain_shortfalls(ec2: &Ec2, snapshots: &[Snapshot], deadli
     let unexplained =
         snapshots.iter().filter(|snapshot| snapshot.is_short() && snapshot.fleet.launch_failure.is_none());
     let mut groups: Vec<&Group> = unexplained.map(|snapshot| &*snapshot.group).collect();
-    groups.sort_by_cached_key(|group| lock(&group.watch).activities_look);
+    groups.sort_by_cached_key(|group| lock(&group.watch).activities_checked);
     groups.truncate(SHORTFALLS_PER_BATCH);
     join_all(groups.into_iter().map(|group| explain_shortfall(ec2, group, deadline))).await;
 }
 
 async fn explain_shortfall(ec2: &Ec2, group: &Group, deadline: Instant) {
-    lock(&group.watch).activities_look = Some(ec2.aws.now());
+    lock(&group.watch).activities_checked = Some(ec2.aws.now());
     let request = ec2.aws.autoscaling_client_once().describe_scaling_activities().auto_scaling_group_name(&group.name);
     if let Ok(reply) =
         optional(deadline, call(DESCRIBE_ACTIVITIES, group, request.max_records(ACTIVITIES_READ).send())).await
@@ -178,7 +187,7 @@ fn launch_failure(activities: &[Activity], now: Timestamp) -> Option<String> {
         matches!(activity.status_code, Some(Status::Successful | Status::Failed | Status::Cancelled))
     };
     let newest = activities.iter().filter(is_launch).filter(has_ended).max_by_key(|activity| activity.start_time)?;
-    let is_recent = from_sdk(newest.start_time()).is_some_and(|start| since(start, now) < FAILURE_COUNTS_FOR);
+    let is_recent = from_sdk(newest.start_time()).is_some_and(|start| since(start, now) < FAILURE_TTL);
     let cause =
         newest.status_message().or(newest.description()).filter(|_| newest.status_code != Some(Status::Successful));
     cause.filter(|_| is_recent).map(str::to_owned)

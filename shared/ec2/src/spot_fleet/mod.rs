@@ -148,7 +148,8 @@ impl Fleet for SpotFleet {
     }
 
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
-        let (client, tag) = (self.ec2.client(), Tag::builder().key(OWNER_TAG));
+        let client = self.ec2.client();
+        let tag = Tag::builder().key(OWNER_TAG);
         match control {
             Control::Owner(Some(owner)) => {
                 let request = client.create_tags().resources(&self.id).tags(tag.value(owner).build());
@@ -261,7 +262,8 @@ impl SpotFleet {
     }
 
     async fn list(&self) -> Result<Vec<Worker>, Failure> {
-        let (mut workers, mut token) = (Vec::new(), None);
+        let mut workers = Vec::new();
+        let mut token = None;
         loop {
             let request = self.ec2.client().describe_spot_fleet_instances().spot_fleet_request_id(&self.id);
             let page = call(LIST, &self.id, request.set_next_token(token).send()).await?;

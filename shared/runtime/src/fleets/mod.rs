@@ -49,13 +49,13 @@ const POOL: &str = "HEADCOUNT_POOL";
 const STATE: &str = "HEADCOUNT_STATE";
 
 /// The most workers that a reading lists. A fleet may have more than its size while it replaces them.
-const MOST_LISTED: usize = 5 * MAX_WORKERS_PER_POOL as usize;
+const MAX_LISTED: usize = 5 * MAX_WORKERS_PER_POOL as usize;
 
 /// Each worker takes far more memory than its entry in a reply.
 fn check_listed(source: &str, workers: usize) -> Result<(), Failure> {
     match workers {
-        0..=MOST_LISTED => Ok(()),
-        _ => Err(Failure::uncertain(format!("{source} lists more than {MOST_LISTED} workers"))),
+        0..=MAX_LISTED => Ok(()),
+        _ => Err(Failure::uncertain(format!("{source} lists more than {MAX_LISTED} workers"))),
     }
 }
 

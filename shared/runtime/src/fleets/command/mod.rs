@@ -16,7 +16,7 @@ use crate::failures::no_such_worker;
 use crate::program::Runner;
 pub use settings::CommandFleet;
 
-const LONGEST_ID: usize = 512;
+const MAX_ID_BYTES: usize = 512;
 
 pub struct Command {
     settings: CommandFleet,
@@ -62,18 +62,18 @@ impl Command {
     }
 
     async fn size(&self) -> Result<Size, Failure> {
-        let printed = self.runner.run(&self.settings.get, &[]).await?.ok()?;
-        if !printed.is_object() {
-            return Ok(Size { size: printed.json()?, workers: Vec::new() });
+        let output = self.runner.run(&self.settings.get, &[]).await?.ok()?;
+        if !output.is_object() {
+            return Ok(Size { size: output.json()?, workers: Vec::new() });
         }
-        let mut size: Size = printed.json()?;
+        let mut size: Size = output.json()?;
         let source = format!("the program {}", self.settings.get.shown());
         check_listed(&source, size.workers.len())?;
-        if size.workers.iter().any(|listed| listed.id.len() > LONGEST_ID) {
-            return Err(Failure::uncertain(format!("{source} gave an id of more than {LONGEST_ID} bytes")));
+        if size.workers.iter().any(|listed| listed.id.len() > MAX_ID_BYTES) {
+            return Err(Failure::uncertain(format!("{source} gave an id of more than {MAX_ID_BYTES} bytes")));
         }
         for listed in &mut size.workers {
-            listed.trouble = listed.trouble.as_ref().map(|why| printed.quote(why)).filter(|why| !why.is_empty());
+            listed.trouble = listed.trouble.as_ref().map(|why| output.quote(why)).filter(|why| !why.is_empty());
         }
         Ok(size)
     }

@@ -133,7 +133,8 @@ impl Containers {
         if let Some(network) = network {
             spec["HostConfig"]["NetworkMode"] = network.as_str().into();
         }
-        let hiding = |call| secrets.keys().fold(call, |call: crate::web::Call<'_>, name| call.hiding(&variables[name]));
+        let hiding =
+            |call| secrets.keys().fold(call, |call: crate::web::Call<'_>, name| call.redacting(&variables[name]));
         let create = hiding(engine.call(Method::POST, &["containers", "create"]).query("name", &id).json(&spec));
         // A container that was created and never started is no worker, and is cleared away.
         create.send().await.and_then(|reply| reply.ok()).map_err(Failure::unsent)?;

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::Engine;
 
-const PULL_TIME: Duration = Duration::from_secs(1800);
+const PULL_TIMEOUT: Duration = Duration::from_secs(1800);
 /// How long a tick waits for a pull, which then goes on without it.
 const PULL_WAIT: Duration = Duration::from_secs(6);
 
@@ -64,10 +64,10 @@ async fn pull(engine: &Engine, image: &str) -> Result<(), Failure> {
     let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
     let reference = if has_tag { image.to_owned() } else { format!("{image}:latest") };
     let call = engine.call(Method::POST, &["images", "create"]).query("fromImage", &reference);
-    let reply = call.within(PULL_TIME).send().await?.ok()?;
+    let reply = call.within(PULL_TIMEOUT).send().await?.ok()?;
     // A pull that fails after it has begun says so only in its lines of progress.
     let mut lines = serde_json::Deserializer::from_slice(&reply.body).into_iter::<Progress>().map_while(Result::ok);
-    match lines.find_map(|line| line.error_detail.map(|error| reply.hidden.quote(&error.message))) {
+    match lines.find_map(|line| line.error_detail.map(|error| reply.redactor.quote(&error.message))) {
         Some(why) => Err(Failure::refused(format!("the image {image} cannot be pulled: {why}"))),
         None => Ok(()),
     }

@@ -20,10 +20,10 @@ use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
 
 /// An account regains 75 calls a minute. An app's reading takes two, so one reading in this time leaves 15 for writes.
-const READING_EVERY: Duration = Duration::from_secs(2);
+const READING_INTERVAL: Duration = Duration::from_secs(2);
 /// Time enough to regain the calls for a few ticks.
-const REST_AFTER_LIMIT: Duration = Duration::from_secs(20);
-const MOST_PAGES: usize = 20;
+const RATE_LIMIT_BACKOFF: Duration = Duration::from_secs(20);
+const MAX_PAGES: usize = 20;
 
 #[derive(Deserialize)]
 pub struct Formation {
@@ -52,17 +52,20 @@ pub struct App {
 #[derive(Default)]
 struct Account {
     apps: BTreeSet<String>,
-    resting_until: Option<Instant>,
+    backoff_until: Option<Instant>,
 }
 
-type LastReading = tokio::sync::Mutex<Option<(Instant, Result<Arc<App>, Failure>)>>;
+struct Reading {
+    at: Instant,
+    app: Result<Arc<App>, Failure>,
+}
 
 pub struct Api {
     pub settings: HerokuFleet,
     web: Web,
     app_url: Url,
     account: Arc<Mutex<Account>>,
-    last: Arc<LastReading>,
+    last: Arc<tokio::sync::Mutex<Option<Reading>>>,
 }
 
 impl Api {
@@ -82,18 +85,20 @@ impl Api {
     }
 
     /// How long a reading of the app is reused.
-    pub fn reading_life(&self) -> Duration {
-        READING_EVERY * locked(&self.account).apps.len() as u32
+    pub fn reading_ttl(&self) -> Duration {
+        READING_INTERVAL * locked(&self.account).apps.len() as u32
     }
 
     pub async fn app(&self) -> Result<Arc<App>, Failure> {
         let mut last = self.last.lock().await;
-        if let Some((_, app)) = last.as_ref().filter(|(at, _)| at.elapsed() < self.reading_life()) {
-            return app.clone();
+        if let Some(reading) = last.as_ref().filter(|reading| reading.at.elapsed() < self.reading_ttl()) {
+            return reading.app.clone();
         }
         let at = Instant::now();
-        let app = futures::try_join!(self.list("formation"), self.list("dynos"));
-        last.insert((at, app.map(|(formations, dynos)| Arc::new(App { formations, dynos })))).1.clone()
+        let lists = futures::try_join!(self.list("formation"), self.list("dynos"));
+        let app = lists.map(|(formations, dynos)| Arc::new(App { formations, dynos }));
+        *last = Some(Reading { at, app: app.clone() });
+        app
     }
 
     /// The process type's quantity at this moment.
@@ -124,8 +129,9 @@ impl Api {
     }
 
     async fn list<T: DeserializeOwned>(&self, what: &str) -> Result<Vec<T>, Failure> {
-        let (mut all, mut range) = (Vec::new(), "id ..; max=1000".to_owned());
-        for _ in 0..MOST_PAGES {
+        let mut all = Vec::new();
+        let mut range = "id ..; max=1000".to_owned();
+        for _ in 0..MAX_PAGES {
             let reply = self.send(self.call(Method::GET, &[what]).header("range", &range)).await?;
             all.extend(reply.json::<Vec<T>>()?);
             check_listed("Heroku", all.len())?;
@@ -144,7 +150,7 @@ impl Api {
     }
 
     async fn send(&self, call: Call<'_>) -> Result<Reply, Failure> {
-        if locked(&self.account).resting_until.is_some_and(|until| Instant::now() < until) {
+        if locked(&self.account).backoff_until.is_some_and(|until| Instant::now() < until) {
             return Err(Failure::new(
                 FailureKind::Throttled,
                 "the Heroku account is over its rate limit, so calls wait",
@@ -153,7 +159,7 @@ impl Api {
         let key = self.web.context.reveal(&self.settings.api_key).await?;
         let reply = call.authorized("Bearer ", key.expose_secret()).send().await?;
         if reply.status == StatusCode::TOO_MANY_REQUESTS {
-            locked(&self.account).resting_until = Some(Instant::now() + REST_AFTER_LIMIT);
+            locked(&self.account).backoff_until = Some(Instant::now() + RATE_LIMIT_BACKOFF);
         }
         reply.ok()
     }

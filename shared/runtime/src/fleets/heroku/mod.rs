@@ -100,7 +100,8 @@ impl Fleet for Heroku {
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
         let Ok(app) = self.api.app().await else { return Vec::new() };
         let Ok(formation) = self.formation(&app) else { return Vec::new() };
-        let (process, life) = (&formation.process, self.api.reading_life());
+        let process = &formation.process;
+        let life = self.api.reading_ttl();
         let mut advice = Vec::new();
         if allows_one_dyno(formation) && pool.max.0 > 1 {
             advice.push(Advice::warning(

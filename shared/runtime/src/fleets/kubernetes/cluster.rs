@@ -15,8 +15,8 @@ use tracing::instrument::WithSubscriber;
 use url::Url;
 
 use super::{KubernetesFleet, SOURCE, kubeconfig};
-use crate::context::{Context, Kept};
-use crate::failures::{Hidden, REPLY_BYTES, REPLY_TIME, root_cause, too_large, too_slow};
+use crate::context::{ClientCache, Context};
+use crate::failures::{REPLY_BYTES, REPLY_TIMEOUT, Redactor, root_cause, too_large, too_slow};
 use crate::fleets::check_listed;
 use crate::reply::{Reply, below};
 use crate::web::{Route, Web};
@@ -24,7 +24,7 @@ use crate::web::{Route, Web};
 pub struct Cluster {
     settings: KubernetesFleet,
     web: Web,
-    signed_in: Arc<Kept<Client>>,
+    signed_in: Arc<ClientCache<Client>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -113,7 +113,7 @@ impl Cluster {
 
     async fn send_by_kubeconfig(&self, request: Request<Body>) -> Result<Reply, Failure> {
         let client = self.sign_in().await?;
-        let reply = tokio::time::timeout(REPLY_TIME, exchange(&client, request)).await;
+        let reply = tokio::time::timeout(REPLY_TIMEOUT, exchange(&client, request)).await;
         let reply = reply.unwrap_or_else(|_| Err(too_slow(SOURCE)));
         // The kubeconfig may since have been given new credentials, or a new address.
         if !reply.as_ref().is_ok_and(|reply| reply.status != StatusCode::UNAUTHORIZED) {
@@ -130,7 +130,13 @@ async fn exchange(client: &Client, request: Request<Body>) -> Result<Reply, Fail
         error => Failure::uncertain(format!("{SOURCE} broke off: {}", root_cause(&*error))),
     })?;
     let body = body.to_bytes().into();
-    Ok(Reply { source: SOURCE.to_owned(), status: head.status, headers: head.headers, body, hidden: Hidden::default() })
+    Ok(Reply {
+        source: SOURCE.to_owned(),
+        status: head.status,
+        headers: head.headers,
+        body,
+        redactor: Redactor::default(),
+    })
 }
 
 fn rejection(method: &Method, reply: &Reply) -> Failure {

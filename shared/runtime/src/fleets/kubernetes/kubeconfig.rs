@@ -7,7 +7,7 @@ use kube::{Client, Config};
 use url::Url;
 
 use super::{KubernetesFleet, SOURCE};
-use crate::failures::{REPLY_TIME, root_cause};
+use crate::failures::{REPLY_TIMEOUT, root_cause};
 use crate::web::is_loopback;
 
 pub async fn sign_in(settings: &KubernetesFleet) -> Result<Client, Failure> {
@@ -27,7 +27,7 @@ pub async fn sign_in(settings: &KubernetesFleet) -> Result<Client, Failure> {
     config.proxy_url = proxy(&config);
     // A repeated write could remove a second worker.
     config.default_retry = false;
-    config.connect_timeout = Some(REPLY_TIME / 2);
+    config.connect_timeout = Some(REPLY_TIMEOUT / 2);
     // This may run a credential plug-in, and wait for it.
     tokio::task::spawn_blocking(|| Client::try_from(config).map_err(explain)).await.map_err(Failure::refused)?
 }

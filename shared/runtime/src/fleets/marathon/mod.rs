@@ -124,7 +124,7 @@ impl Marathon {
         let call = self.call(Method::GET, self.app_path()).await?;
         let reply = self.send(embedded.iter().fold(call, |call, part| call.query("embed", part))).await?;
         let mut app = reply.json::<Wrapped>()?.app;
-        app.last_task_failure.iter_mut().for_each(|failure| failure.message = reply.hidden.quote(&failure.message));
+        app.last_task_failure.iter_mut().for_each(|failure| failure.message = reply.redactor.quote(&failure.message));
         check_listed("Marathon", app.tasks.len())?;
         Ok(app)
     }

@@ -97,7 +97,7 @@ impl Account {
             Credential::Signature(pairs) => pairs.iter().fold(call, |call, (name, value)| match name.as_str() {
                 "sig" => {
                     let encoded: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
-                    call.query(name, value).hiding(value).hiding(&encoded)
+                    call.query(name, value).redacting(value).redacting(&encoded)
                 }
                 _ => call.query(name, value),
             }),

@@ -44,7 +44,8 @@ impl Token {
 
 impl ManagedIdentity {
     pub fn new(settings: &AzureQueue, context: &Context) -> Self {
-        let (url, client_id) = (settings.identity_url.clone(), settings.client_id.clone());
+        let url = settings.identity_url.clone();
+        let client_id = settings.client_id.clone();
         let web = Web::new("the managed identity service", Route { direct: true, ..Route::default() }, context);
         Self { web, token: context.shared(format!("{url:?} {client_id:?}")), url, client_id }
     }
@@ -55,13 +56,11 @@ impl ManagedIdentity {
             Some(token) => token,
             None => {
                 let call = self.request()?.query("resource", STORAGE);
-                self.client_id
-                    .iter()
-                    .fold(call, |call, id| call.query("client_id", id))
-                    .send()
-                    .await?
-                    .ok()?
-                    .untyped_json()?
+                let call = match &self.client_id {
+                    Some(id) => call.query("client_id", id),
+                    None => call,
+                };
+                call.send().await?.ok()?.untyped_json()?
             }
         };
         Ok(kept.insert(token).access_token.clone())
@@ -77,7 +76,7 @@ impl ManagedIdentity {
             (Some(url), ..) => self.web.get(url.url().clone()),
             (None, Ok(endpoint), Ok(proof)) => {
                 let call = get("IDENTITY_ENDPOINT", endpoint)?.query("api-version", "2019-08-01");
-                return Ok(call.header("x-identity-header", &proof).hiding(&proof));
+                return Ok(call.header("x-identity-header", &proof).redacting(&proof));
             }
             _ => {
                 let variable = "AZURE_POD_IDENTITY_AUTHORITY_HOST";

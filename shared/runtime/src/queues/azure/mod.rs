@@ -83,7 +83,8 @@ fn nonsense(reply: &Reply, lack: &str) -> Failure {
 #[async_trait]
 impl Queue for Azure {
     async fn read(&self, _: QueueExtras) -> Result<QueueReading, Failure> {
-        let (account, name) = (self.account().await?, self.settings.name.as_str());
+        let account = self.account().await?;
+        let name = self.settings.name.as_str();
         // The count comes first: a message taken between the two calls is then running, not gone.
         let reply = self.get(&account, &[name], &[("comp", "metadata")]).await?;
         let count = reply.header("x-ms-approximate-messages-count").and_then(|count| count.parse::<u64>().ok());

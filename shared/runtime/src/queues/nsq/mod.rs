@@ -23,12 +23,12 @@ use crate::reply::{Reply, below};
 use crate::web::{Call, Route, Web};
 pub use settings::NsqQueue;
 
-const NODES_AT_ONCE: usize = 64;
+const MAX_CONCURRENT_NODES: usize = 64;
 /// Two rounds of calls must fit in the engine's limit, or one slow node would hide all the others.
-const NODE_TIME: Duration = Duration::from_secs(5);
-const MOST_NODES: usize = 10_000;
+const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_NODES: usize = 10_000;
 /// A lookupd forgets a node at once when it dies, while workers may still be running its messages.
-const REMEMBERED_FOR: Duration = Duration::from_secs(300);
+const NODE_TTL: Duration = Duration::from_secs(300);
 
 pub struct Nsq {
     settings: NsqQueue,
@@ -95,7 +95,7 @@ impl Nsq {
     }
 
     fn get(&self, node: &Url, path: &str) -> Call<'_> {
-        let call = self.web.get(below(node, [path])).query("topic", &self.settings.topic).within(NODE_TIME);
+        let call = self.web.get(below(node, [path])).query("topic", &self.settings.topic).within(NODE_TIMEOUT);
         // Without this, versions before 1.0 wrap the reply.
         call.header("accept", "application/vnd.nsq; version=1.0")
     }
@@ -112,8 +112,8 @@ impl Nsq {
             Url::parse(&format!("http://{host}:{http_port}")).map_err(|_| nonsense())
         };
         let Lookup { producers } = reply.ok()?.json()?;
-        if producers.len() > MOST_NODES {
-            return Err(Failure::uncertain(format!("the nsqlookupd at {lookupd} lists more than {MOST_NODES} nodes")));
+        if producers.len() > MAX_NODES {
+            return Err(Failure::uncertain(format!("the nsqlookupd at {lookupd} lists more than {MAX_NODES} nodes")));
         }
         producers.into_iter().map(address).collect()
     }
@@ -122,7 +122,7 @@ impl Nsq {
     fn remember(&self, found: Vec<Url>) -> Vec<Url> {
         let mut listed = locked(&self.listed);
         listed.extend(found.into_iter().map(|node| (node, Instant::now())));
-        listed.retain(|_, at| at.elapsed() < REMEMBERED_FOR);
+        listed.retain(|_, at| at.elapsed() < NODE_TTL);
         listed.keys().cloned().collect()
     }
 
@@ -155,7 +155,7 @@ impl Nsq {
             }
         }
         nodes.extend(self.remember(listed));
-        let mut answers = stream::iter(nodes).map(|node| self.topic_at(node)).buffered(NODES_AT_ONCE);
+        let mut answers = stream::iter(nodes).map(|node| self.topic_at(node)).buffered(MAX_CONCURRENT_NODES);
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(topic) => survey.topics.extend(topic),
@@ -187,7 +187,11 @@ impl Queue for Nsq {
                 "the channel {channel_name:?} of {topic_name:?}; create it, or correct the name"
             )));
         }
-        let (mut deliverable, mut held, mut running, mut delayed, mut any_paused) = (0u64, 0u64, 0u64, 0u64, false);
+        let mut deliverable = 0u64;
+        let mut held = 0u64;
+        let mut running = 0u64;
+        let mut delayed = 0u64;
+        let mut any_paused = false;
         for topic in topics.iter().filter(|topic| reaches_us(topic)) {
             let channel = self.channel(topic);
             let channel_paused = channel.is_some_and(|channel| channel.paused);

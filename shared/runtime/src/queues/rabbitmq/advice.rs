@@ -35,7 +35,8 @@ struct Arguments {
 
 pub async fn on(api: &Api, pool: &Pool) -> Vec<Advice> {
     let Ok(queue) = api.columns::<Details>(COLUMNS).await else { return Vec::new() };
-    let (name, consumers) = (&api.settings.name, &queue.consumer_details);
+    let name = &api.settings.name;
+    let consumers = &queue.consumer_details;
     let acknowledging = || consumers.iter().filter(|consumer| consumer.ack_required == Some(true));
     let celery = sign_of_celery(api).await;
     let mut advice = Vec::new();

@@ -63,7 +63,8 @@ impl RabbitMq {
         from_epoch(head.head_message_timestamp).map(|sent| OldestAge::AtMost(age_of(sent)))
     }
 
-    /// A consumer of this queue may be at work on a message of another. Only the statistics show that.
+    /// A consumer of this queue may be at work on a message of another. Only the statistics show that. A pool with
+    /// agents needs it too, for a worker whose agent has never reported.
     async fn busy_consumer(&self) -> Option<String> {
         let Consumers { consumer_details } = self.api.columns("consumer_details").await.ok()?;
         let connections: BTreeSet<String> =

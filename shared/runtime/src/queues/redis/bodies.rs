@@ -9,8 +9,8 @@ use super::server::{CONNECTION_BYTES, Session};
 
 /// The rest of the connection's bytes are for a page that turns out larger than those before it.
 const BUDGET: usize = CONNECTION_BYTES / 2;
-const MOST_ENTRIES: usize = 10_000;
-const LARGEST_PAGE: usize = 500;
+const MAX_ENTRIES: usize = 10_000;
+const MAX_PAGE_SIZE: usize = 500;
 const PAGE_GROWTH: usize = 4;
 
 /// Why a count is only a lower bound.
@@ -19,11 +19,11 @@ pub fn too_many(what: &str) -> String {
 }
 
 /// Asks for bodies. `None` if the budget is spent, or the reply is too large.
-pub async fn ask<T: FromRedisValue>(session: &mut Session, commands: &Pipeline) -> Result<Option<T>, Failure> {
+pub async fn query<T: FromRedisValue>(session: &mut Session, commands: &Pipeline) -> Result<Option<T>, Failure> {
     if session.received() >= BUDGET {
         return Ok(None);
     }
-    match session.ask(commands).await {
+    match session.query(commands).await {
         Err(_) if session.received() >= CONNECTION_BYTES => Ok(None),
         result => result.map(Some),
     }
@@ -45,21 +45,21 @@ impl Pager {
         self.size
     }
 
-    /// As [`ask`], for a command that asks for [`Self::size`] entries.
+    /// As [`query`], for a command that asks for [`Self::size`] entries.
     pub async fn next<T: FromRedisValue>(
         &mut self,
         session: &mut Session,
         command: &Pipeline,
     ) -> Result<Option<T>, Failure> {
-        if self.asked >= MOST_ENTRIES {
+        if self.asked >= MAX_ENTRIES {
             return Ok(None);
         }
         let before = session.received();
-        let page: Option<(T,)> = ask(session, command).await?;
+        let page: Option<(T,)> = query(session, command).await?;
         let entry_bytes = (session.received() - before).div_ceil(self.size).max(1);
         let affordable = BUDGET.saturating_sub(session.received()) / entry_bytes;
         self.asked += self.size;
-        self.size = (self.size * PAGE_GROWTH).min(affordable).clamp(1, LARGEST_PAGE);
+        self.size = (self.size * PAGE_GROWTH).min(affordable).clamp(1, MAX_PAGE_SIZE);
         Ok(page.map(|(page,)| page))
     }
 }

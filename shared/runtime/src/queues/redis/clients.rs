@@ -13,7 +13,7 @@ pub struct Client {
 
 /// Those in the queue's database. `None` where the server will not list them.
 pub async fn list(session: &mut Session, settings: &RedisQueue) -> Option<Vec<Client>> {
-    let (lines,): (String,) = session.ask(pipe().cmd("CLIENT").arg("LIST")).await.ok()?;
+    let (lines,): (String,) = session.query(pipe().cmd("CLIENT").arg("LIST")).await.ok()?;
     let database = settings.database().unwrap_or_default().to_string();
     let client = |line: &str| {
         let field = |name: &str| line.split(' ').find_map(|pair| pair.strip_prefix(name));

@@ -19,7 +19,7 @@ use redis::pipe;
 
 use super::acknowledged_early;
 use crate::Context;
-use crate::failures::{REPLY_TIME, too_slow};
+use crate::failures::{REPLY_TIMEOUT, too_slow};
 use celery::Heartbeats;
 use server::{Server, Session};
 pub use settings::{RedisLayout, RedisQueue};
@@ -40,14 +40,15 @@ impl Redis {
     }
 
     async fn count(&self, extras: QueueExtras) -> Result<QueueReading, Failure> {
-        let (session, settings) = (&mut self.server.connect().await?, &self.settings);
+        let session = &mut self.server.connect().await?;
+        let settings = &self.settings;
         match settings.layout() {
             RedisLayout::List => list(session, settings).await,
             RedisLayout::Stream => stream::read(session, settings, extras).await,
             RedisLayout::Celery => {
                 let mut reading = celery::read(session, settings).await?;
                 if reading.is_quiet() && !settings.acks_late {
-                    reading.may_be_busy = self.heartbeats.doubt(&self.server, settings).await?;
+                    reading.may_be_busy = self.heartbeats.why_maybe_busy(&self.server, settings).await?;
                 }
                 Ok(reading)
             }
@@ -58,7 +59,8 @@ impl Redis {
 
     /// Redis drops a list when it empties, so only the frameworks' own records can show a misspelt name.
     async fn is_known(&self) -> Result<bool, Failure> {
-        let (mut session, name) = (self.server.connect().await?, &self.settings.name);
+        let mut session = self.server.connect().await?;
+        let name = &self.settings.name;
         let mut ask = pipe();
         match self.settings.layout() {
             RedisLayout::Celery => ask.exists(session.key(&format!("_kombu.binding.{name}"))),
@@ -66,16 +68,17 @@ impl Redis {
             RedisLayout::Rq => ask.sismember(session.key("queues"), session.key(&format!("queue:{name}"))),
             RedisLayout::List | RedisLayout::Stream => return Ok(true),
         };
-        session.ask(&ask).await.map(|(known,)| known)
+        session.query(&ask).await.map(|(known,)| known)
     }
 
     /// What the server shows of workers that let go of a job before they run it.
     async fn early_acknowledgement(&self) -> Result<Option<Advice>, Failure> {
-        let (mut session, name) = (self.server.connect().await?, &self.settings.name);
+        let mut session = self.server.connect().await?;
+        let name = &self.settings.name;
         Ok(match self.settings.layout() {
             RedisLayout::List => {
                 let (is_celerys,): (bool,) =
-                    session.ask(pipe().exists(session.key(&format!("_kombu.binding.{name}")))).await?;
+                    session.query(pipe().exists(session.key(&format!("_kombu.binding.{name}")))).await?;
                 let evidence = format!("the list {name:?} is Celery's, which acknowledges a task before it runs");
                 is_celerys.then(|| acknowledged_early(&evidence, "set layout = \"celery\""))
             }
@@ -113,7 +116,7 @@ fn count_delayed(due_second: i64, reading: &mut QueueReading) -> bool {
 #[async_trait]
 impl Queue for Redis {
     async fn read(&self, extras: QueueExtras) -> Result<QueueReading, Failure> {
-        tokio::time::timeout(REPLY_TIME, self.count(extras)).await.map_err(|_| too_slow(&self.server.source))?
+        tokio::time::timeout(REPLY_TIMEOUT, self.count(extras)).await.map_err(|_| too_slow(&self.server.source))?
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
@@ -134,11 +137,11 @@ impl Queue for Redis {
             ));
         }
         if pool.workers == WorkerMode::Unknown
-            && let Ok(Ok(found)) = tokio::time::timeout(REPLY_TIME, self.early_acknowledgement()).await
+            && let Ok(Ok(found)) = tokio::time::timeout(REPLY_TIMEOUT, self.early_acknowledgement()).await
         {
             advice.extend(found);
         }
-        if let Ok(Ok(false)) = tokio::time::timeout(REPLY_TIME, self.is_known()).await {
+        if let Ok(Ok(false)) = tokio::time::timeout(REPLY_TIMEOUT, self.is_known()).await {
             advice.push(Advice::warning(
                 format!("no queue {name:?} has been used in this database, and a misspelt one would look empty"),
                 "check the name, the prefix and the database's number",

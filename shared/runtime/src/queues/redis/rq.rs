@@ -9,7 +9,8 @@ use super::{DUE_SOON_S, RedisQueue, Session, clients};
 use crate::failures::short;
 
 pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueReading, Failure> {
-    let (name, now) = (&settings.name, Timestamp::now().as_second());
+    let name = &settings.name;
+    let now = Timestamp::now().as_second();
     let scheduled = session.key(&format!("scheduled:{name}"));
     let registry = session.key(&format!("wip:{name}"));
     let mut commands = pipe();
@@ -25,8 +26,8 @@ pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueR
         .zcount(&registry, "-inf", -1)
         .zcount(&registry, "(-1", format!("({now}"));
     let [due, due_soon, due_later, queued, taken, started, unlimited, overdue]: [u64; 8] =
-        session.ask(&commands).await?;
-    let (paused,): (bool,) = session.ask(pipe().exists(session.key("suspended"))).await?;
+        session.query(&commands).await?;
+    let (paused,): (bool,) = session.query(pipe().exists(session.key("suspended"))).await?;
     let running = taken + started + unlimited;
     let mut reading = QueueReading {
         delayed: due_soon + due_later,
@@ -56,7 +57,7 @@ async fn hidden_work(session: &mut Session, settings: &RedisQueue) -> Result<Opt
 
 /// One of this queue's workers whose own record says that it has a job.
 async fn busy_worker(session: &mut Session, queue: &str) -> Result<Option<String>, Failure> {
-    let (records,): (Vec<String>,) = session.ask(pipe().smembers(session.key(&format!("workers:{queue}")))).await?;
+    let (records,): (Vec<String>,) = session.query(pipe().smembers(session.key(&format!("workers:{queue}")))).await?;
     if records.is_empty() {
         return Ok(None);
     }
@@ -64,7 +65,7 @@ async fn busy_worker(session: &mut Session, queue: &str) -> Result<Option<String
     for record in &records {
         commands.hget(record, "state");
     }
-    let states: Vec<Option<String>> = session.ask(&commands).await?;
+    let states: Vec<Option<String>> = session.query(&commands).await?;
     let busy = records.iter().zip(states).find(|(_, state)| state.as_deref() == Some("busy"));
     Ok(busy.map(|(record, _)| record.trim_start_matches(&session.key("worker:")).to_owned()))
 }
@@ -77,16 +78,17 @@ async fn silent_worker(session: &mut Session, settings: &RedisQueue) -> Option<S
     if names.is_empty() {
         return None;
     }
-    let (mut records, mut channels) = (pipe(), pipe());
+    let mut records = pipe();
+    let mut channels = pipe();
     for name in &names {
         records.exists(session.key(&format!("worker:{name}")));
         channels.cmd("PUBSUB").arg("NUMSUB").arg(session.key(&format!("pubsub:{name}")));
     }
-    let recorded: Vec<bool> = session.ask(&records).await.ok()?;
+    let recorded: Vec<bool> = session.query(&records).await.ok()?;
     if !recorded.contains(&false) {
         return None;
     }
-    let subscribers: Vec<Vec<redis::Value>> = session.ask(&channels).await.ok()?;
+    let subscribers: Vec<Vec<redis::Value>> = session.query(&channels).await.ok()?;
     let listens = |reply: &[redis::Value]| matches!(reply, [_, redis::Value::Int(1..)]);
     let mut workers = names.into_iter().zip(recorded).zip(subscribers);
     workers.find(|((_, has_record), reply)| !has_record && listens(reply)).map(|((name, _), _)| name)

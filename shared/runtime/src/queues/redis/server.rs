@@ -14,8 +14,8 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::io::InspectReader;
 
 use super::{RedisLayout, RedisQueue};
-use crate::context::{Context, Kept};
-use crate::failures::{Hidden, short, too_large};
+use crate::context::{ClientCache, Context};
+use crate::failures::{Redactor, short, too_large};
 use crate::tls;
 
 const DEFAULT_PORT: u16 = 6379;
@@ -26,7 +26,7 @@ pub struct Server {
     pub source: String,
     settings: RedisQueue,
     context: Context,
-    tls: Arc<Kept<TlsConnector>>,
+    tls: Arc<ClientCache<TlsConnector>>,
 }
 
 pub struct Session {
@@ -36,10 +36,10 @@ pub struct Session {
     received: Arc<AtomicUsize>,
 }
 
-/// What it takes to word this server's errors.
+/// Turns this server's errors into failures.
 struct Errors {
     source: String,
-    hidden: Hidden,
+    redactor: Redactor,
 }
 
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -58,7 +58,7 @@ impl Server {
         let received = Arc::default();
         let stream = self.open(Arc::clone(&received)).await?;
         let opened = MultiplexedConnection::new_with_config(&login, stream, config).await;
-        let (connection, driver) = opened.map_err(|error| errors.word(error))?;
+        let (connection, driver) = opened.map_err(|error| errors.failure(error))?;
         tokio::spawn(driver);
         let prefix = match (self.settings.layout(), self.settings.prefix.as_str()) {
             (RedisLayout::Rq, "") => "rq:".to_owned(),
@@ -71,20 +71,20 @@ impl Server {
     pub async fn listen(&self, pattern: &str) -> Result<PubSubStream, Failure> {
         let (login, errors) = self.login().await?;
         let stream = self.open(Arc::default()).await?;
-        let mut listener = PubSub::new(&login, stream).await.map_err(|error| errors.word(error))?;
-        listener.psubscribe(pattern).await.map_err(|error| errors.word(error))?;
+        let mut listener = PubSub::new(&login, stream).await.map_err(|error| errors.failure(error))?;
+        listener.psubscribe(pattern).await.map_err(|error| errors.failure(error))?;
         Ok(listener.into_on_message())
     }
 
     async fn login(&self) -> Result<(RedisConnectionInfo, Errors), Failure> {
         let database = self.settings.database().unwrap_or_default();
         let mut login = RedisConnectionInfo::default().set_db(database.into()).set_skip_set_lib_name();
-        let mut errors = Errors { source: self.source.clone(), hidden: Hidden::default() };
+        let mut errors = Errors { source: self.source.clone(), redactor: Redactor::default() };
         if let Some(username) = &self.settings.username {
             login = login.set_username(username);
         }
         if let Some(password) = self.context.reveal_any(self.settings.password.as_ref()).await? {
-            errors.hidden.add(password.expose_secret());
+            errors.redactor.add(password.expose_secret());
             login = login.set_password(password.expose_secret());
         }
         Ok((login, errors))
@@ -140,10 +140,10 @@ impl Session {
         self.received.load(Ordering::Relaxed)
     }
 
-    pub async fn ask<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, Failure> {
+    pub async fn query<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, Failure> {
         match commands.query_async(&mut self.connection).await {
             Err(_) if self.received() >= CONNECTION_BYTES => Err(too_large(&self.errors.source, CONNECTION_BYTES)),
-            result => result.map_err(|error| self.errors.word(error)),
+            result => result.map_err(|error| self.errors.failure(error)),
         }
     }
 
@@ -152,18 +152,18 @@ impl Session {
         for list in lists {
             commands.llen(self.key(&list));
         }
-        self.ask(&commands).await
+        self.query(&commands).await
     }
 }
 
 impl Errors {
-    fn word(&self, error: RedisError) -> Failure {
+    fn failure(&self, error: RedisError) -> Failure {
         let said = match error.kind() {
             // These would quote the value, which may be a job.
             ErrorKind::Parse | ErrorKind::UnexpectedReturnType => {
                 "its answer makes no sense, or is too large".to_owned()
             }
-            _ => self.hidden.quote(&error.to_string()),
+            _ => self.redactor.quote(&error.to_string()),
         };
         let says = |words: &[&str]| words.iter().any(|word| said.to_uppercase().contains(word));
         let (kind, fix) = match error.kind() {

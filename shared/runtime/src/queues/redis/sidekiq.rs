@@ -14,7 +14,7 @@ use crate::queues::{age_of, from_epoch};
 const SCHEDULED: [&str; 2] = ["schedule", "retry"];
 /// Jobs that are far off decide nothing, so only about this many of each set are looked at.
 const FAR_OFF_ENTRIES: usize = 1000;
-const PROCESSES_AT_ONCE: usize = 16;
+const PROCESSES_PER_CALL: usize = 16;
 
 /// A job, or a thread's note of the job that it runs.
 #[derive(Default, Deserialize)]
@@ -49,13 +49,13 @@ struct BusyProcess {
 pub async fn read(session: &mut Session, settings: &RedisQueue, extras: QueueExtras) -> Result<QueueReading, Failure> {
     let name = &settings.name;
     let queue = session.key(&format!("queue:{name}"));
-    let (queued,): (u64,) = session.ask(pipe().llen(&queue)).await?;
+    let (queued,): (u64,) = session.query(pipe().llen(&queue)).await?;
     let busy = busy_processes(session, name).await?;
     let mut reading = QueueReading::counts(queued, 0);
 
     count_work(session, name, &busy, &mut reading).await?;
     if extras.age && queued > 0 {
-        let oldest: Option<(Option<Vec<u8>>,)> = bodies::ask(session, pipe().lindex(&queue, -1)).await?;
+        let oldest: Option<(Option<Vec<u8>>,)> = bodies::query(session, pipe().lindex(&queue, -1)).await?;
         let sent = oldest.and_then(|(job,)| from_epoch(Job::parse(&job?).enqueued_at?));
         reading.age = sent.map(|sent| OldestAge::Exact(age_of(sent)));
     }
@@ -80,7 +80,7 @@ fn work_keys(session: &Session, identity: &str) -> [String; 2] {
 }
 
 async fn busy_processes(session: &mut Session, queue: &str) -> Result<Vec<BusyProcess>, Failure> {
-    let (identities,): (Vec<String>,) = session.ask(pipe().smembers(session.key("processes"))).await?;
+    let (identities,): (Vec<String>,) = session.query(pipe().smembers(session.key("processes"))).await?;
     if identities.is_empty() {
         return Ok(Vec::new());
     }
@@ -89,7 +89,7 @@ async fn busy_processes(session: &mut Session, queue: &str) -> Result<Vec<BusyPr
         commands.hget(session.key(identity), "info").hget(session.key(identity), "busy");
         commands.exists(&work_keys(session, identity));
     }
-    let records: Vec<(Option<Vec<u8>>, Option<u64>, u64)> = session.ask(&commands).await?;
+    let records: Vec<(Option<Vec<u8>>, Option<u64>, u64)> = session.query(&commands).await?;
     let busy = identities.into_iter().zip(records).filter_map(|(identity, (info, jobs, work_keys))| {
         let info: Info = info.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         let serves_us = info.queues.is_none_or(|queues| queues.iter().any(|served| served == queue));
@@ -105,12 +105,12 @@ async fn count_work(
     reading: &mut QueueReading,
 ) -> Result<(), Failure> {
     let mut running = 0;
-    for processes in busy.chunks(PROCESSES_AT_ONCE) {
+    for processes in busy.chunks(PROCESSES_PER_CALL) {
         let mut commands = pipe();
         for key in processes.iter().flat_map(|process| work_keys(session, &process.identity)) {
             commands.hvals(key);
         }
-        let Some(work) = bodies::ask::<Vec<Vec<Vec<u8>>>>(session, &commands).await? else {
+        let Some(work) = bodies::query::<Vec<Vec<Vec<u8>>>>(session, &commands).await? else {
             reading.partial = Some(too_many("the running jobs"));
             break;
         };
@@ -138,9 +138,11 @@ async fn count_scheduled(
     most: usize,
     reading: &mut QueueReading,
 ) -> Result<bool, Failure> {
-    let (mut pager, mut seen) = (Pager::new(), 0);
+    let mut pager = Pager::new();
+    let mut seen = 0;
     while seen < most {
-        let (mut range, size) = (pipe(), pager.size());
+        let mut range = pipe();
+        let size = pager.size();
         range.zrangebyscore_limit_withscores(session.key(set), from, to, seen as isize, size as isize);
         let Some(jobs) = pager.next::<Vec<(Vec<u8>, f64)>>(session, &range).await? else { break };
         for (_, due) in jobs.iter().filter(|(job, _)| Job::parse(job).may_be_of(queue)) {

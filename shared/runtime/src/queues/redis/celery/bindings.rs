@@ -13,12 +13,12 @@ use super::Session;
 /// The default, and the one in Celery's guide to priorities.
 const USUAL_SEPARATORS: [&str; 2] = ["\x06\x16", ":"];
 const DEFAULT_EXCHANGE: &str = "celery";
-const LONGEST_SEPARATOR: usize = 8;
-const MOST_SEPARATORS: usize = 4;
+const MAX_SEPARATOR_BYTES: usize = 8;
+const MAX_SEPARATORS: usize = 4;
 
 async fn of(session: &mut Session, exchange: &str) -> Result<Vec<String>, Failure> {
     let key = session.key(&format!("_kombu.binding.{exchange}"));
-    session.ask(pipe().smembers(key)).await.map(|(bindings,)| bindings)
+    session.query(pipe().smembers(key)).await.map(|(bindings,)| bindings)
 }
 
 /// Those with which the queue was declared, or else the usual ones.
@@ -27,7 +27,7 @@ pub async fn separators(session: &mut Session, queue: &str) -> Result<Vec<String
         let bindings = of(session, exchange).await?;
         let found: BTreeSet<&str> = bindings.iter().filter_map(|binding| separator(binding, queue)).collect();
         if !found.is_empty() {
-            return Ok(found.into_iter().take(MOST_SEPARATORS).map(str::to_owned).collect());
+            return Ok(found.into_iter().take(MAX_SEPARATORS).map(str::to_owned).collect());
         }
     }
     Ok(USUAL_SEPARATORS.map(str::to_owned).into())
@@ -36,7 +36,7 @@ pub async fn separators(session: &mut Session, queue: &str) -> Result<Vec<String
 /// A direct exchange has no pattern, so the separator stands twice before the queue.
 fn separator<'a>(binding: &'a str, queue: &str) -> Option<&'a str> {
     let front = binding.strip_suffix(queue)?;
-    (1..=LONGEST_SEPARATOR).rev().find_map(|length| {
+    (1..=MAX_SEPARATOR_BYTES).rev().find_map(|length| {
         let (rest, separator) = front.split_at_checked(front.len().checked_sub(length)?)?;
         rest.ends_with(separator).then_some(separator)
     })

@@ -22,9 +22,9 @@ use crate::queues::redis::{RedisQueue, Server, clients};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 const LISTENING_TIME: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A connection that has been silent for this long may be broken, so it is made again.
-const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+const MAX_SILENCE: Duration = Duration::from_secs(600);
 /// A worker with room for a task asks for one every second.
 const POLLING_S: u64 = 5;
 
@@ -86,11 +86,11 @@ impl Event {
 
 impl Heartbeats {
     /// Why a worker may be busy. `None` once every worker has said that it is idle.
-    pub async fn doubt(&self, server: &Server, settings: &RedisQueue) -> Result<Option<String>, Failure> {
+    pub async fn why_maybe_busy(&self, server: &Server, settings: &RedisQueue) -> Result<Option<String>, Failure> {
         let listening_since = self.listen(server, settings).await?;
         let began = Instant::now();
         while began.elapsed() < LISTENING_TIME && self.busy_worker().is_none() {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
         if let Some(worker) = self.busy_worker() {
             return Ok(Some(format!("the Celery worker {worker} is running a task that it has acknowledged")));
@@ -119,13 +119,13 @@ impl Heartbeats {
         }
         let database = settings.database().unwrap_or_default();
         let events = server.listen(&format!("*/{database}.celeryev/worker.*")).await?;
-        let task = tokio::spawn(hear(events, Arc::clone(&self.latest)));
+        let task = tokio::spawn(receive(events, Arc::clone(&self.latest)));
         Ok(listener.insert(Listener { task, since: Instant::now() }).since)
     }
 }
 
-async fn hear(mut events: PubSubStream, latest: Arc<Mutex<HashMap<String, Heartbeat>>>) {
-    while let Ok(Some(message)) = timeout(LONGEST_SILENCE, events.next()).await {
+async fn receive(mut events: PubSubStream, latest: Arc<Mutex<HashMap<String, Heartbeat>>>) {
+    while let Ok(Some(message)) = timeout(MAX_SILENCE, events.next()).await {
         let event = Event::parse(message.get_payload_bytes()).unwrap_or_default();
         // By default, the workers of one machine all have the same name.
         let worker = format!("{} (process {})", short(&event.hostname), event.pid);
@@ -149,7 +149,7 @@ async fn hear(mut events: PubSubStream, latest: Arc<Mutex<HashMap<String, Heartb
 /// one on which a monitor once took replies. So those at rest count only as far as workers have mailboxes.
 async fn connected_workers(server: &Server, settings: &RedisQueue) -> Result<Option<usize>, Failure> {
     let mut session = server.connect().await?;
-    let (mailboxes,): (usize,) = session.ask(pipe().scard(session.key("_kombu.binding.celery.pidbox"))).await?;
+    let (mailboxes,): (usize,) = session.query(pipe().scard(session.key("_kombu.binding.celery.pidbox"))).await?;
     Ok(clients::list(&mut session, settings).await.map(|clients| {
         let takers = || clients.iter().filter(|client| client.command == "brpop");
         let polling = takers().filter(|client| client.idle_seconds <= POLLING_S).count();

@@ -60,7 +60,9 @@ async fn count_held(
     separators: &[String],
     reading: &mut QueueReading,
 ) -> Result<(), Failure> {
-    let (mut pager, mut cursor, mut running) = (Pager::new(), 0u64, 0);
+    let mut pager = Pager::new();
+    let mut cursor = 0u64;
+    let mut running = 0;
     let mut bound_exchanges = HashMap::new();
     loop {
         let mut scan = pipe();
@@ -101,9 +103,11 @@ async fn discount_delayed(
     length: usize,
     reading: &mut QueueReading,
 ) -> Result<(), Failure> {
-    let (mut pager, mut seen) = (Pager::new(), 0);
+    let mut pager = Pager::new();
+    let mut seen = 0;
     while seen < length {
-        let (mut range, end) = (pipe(), length.min(seen + pager.size()));
+        let mut range = pipe();
+        let end = length.min(seen + pager.size());
         range.lrange(session.key(list), -(end as isize), -(seen as isize) - 1);
         let Some(page) = pager.next::<Vec<Vec<u8>>>(session, &range).await? else { break };
         let before = reading.delayed;
