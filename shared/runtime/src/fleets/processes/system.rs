@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::{fs, process};
+use std::time::{Duration, Instant};
+use std::{fs, process, thread};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
@@ -12,6 +13,9 @@ use procfs_core::process::Stat;
 
 /// The kernel counts CPU time in these.
 pub const TICKS_PER_SECOND: f64 = 100.0;
+/// Signals 1 to 31, but for SIGKILL and SIGSTOP.
+const ALL_BLOCKABLE: u64 = 0x7ffb_feff;
+const FORK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// `None` if the process is gone, or there is no /proc.
 fn stat(pid: u32) -> io::Result<Option<Stat>> {
@@ -49,12 +53,26 @@ fn start_time_from_ps(pid: u32) -> io::Result<Option<String>> {
 /// wrapper, such as a shell script, which would die and leave the real worker behind; then the whole group gets it.
 pub fn ask_to_stop(pid: u32, signal: Signal) -> io::Result<()> {
     let bit = 1 << (signal as u32 - 1);
-    let is_wrapper = stat(pid)?.is_some_and(|stat| (stat.blocked | stat.sigignore | stat.sigcatch) & bit == 0);
+    let is_wrapper =
+        stat_between_forks(pid)?.is_some_and(|stat| (stat.blocked | stat.sigignore | stat.sigcatch) & bit == 0);
     let leader = Pid::from_raw(i32::try_from(pid).ok().filter(|&pid| pid > 1).ok_or(ErrorKind::InvalidData)?);
     let sent = if is_wrapper { killpg(leader, signal) } else { kill(leader, signal) };
     match sent {
         Ok(()) | Err(Errno::ESRCH) => Ok(()),
         Err(error) => Err(error.into()),
+    }
+}
+
+/// A shell blocks every signal while it starts a child, and would then pass for a process that handles them.
+fn stat_between_forks(pid: u32) -> io::Result<Option<Stat>> {
+    let deadline = Instant::now() + FORK_TIMEOUT;
+    loop {
+        match stat(pid)? {
+            Some(stat) if stat.blocked == ALL_BLOCKABLE && Instant::now() < deadline => {
+                thread::sleep(FORK_TIMEOUT / 50)
+            }
+            stat => return Ok(stat),
+        }
     }
 }
 
