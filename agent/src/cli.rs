@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use headcount_aws::sqs::{sqs_problem, sqs_queue_name};
 use headcount_config::StateLocation;
+use headcount_core::redact::{is_name, may_hold_password};
 use headcount_core::time::parse_duration;
 use nix::sys::signal::Signal;
 
-use crate::secrecy::{has_login, shown};
 use crate::system::Reaper;
 
 const MAX_SLOTS: i64 = 10_000;
@@ -125,7 +125,7 @@ fn sqs_queue(address: &str) -> Result<String, &'static str> {
 fn queue_name(name: &str) -> Result<String, &'static str> {
     match sqs_queue(name) {
         Ok(address) => Ok(sqs_queue_name(&address).to_owned()),
-        Err(_) if name.contains("://") || has_login(name) => Err("that is an address; give the queue's name"),
+        Err(_) if name.contains("://") || may_hold_password(name) => Err("that is an address; give the queue's name"),
         Err(_) => text(name),
     }
 }
@@ -133,12 +133,11 @@ fn queue_name(name: &str) -> Result<String, &'static str> {
 fn state(place: &str) -> Result<StateLocation, String> {
     let place = place.trim();
     let no_place = || "that is no place for state; give a file's path or dynamodb://TABLE".to_owned();
-    if has_login(place) && !place.starts_with('/') {
+    if may_hold_password(place) && !place.starts_with('/') {
         return Err(no_place());
     }
     // The configuration's own complaint quotes the value.
-    StateLocation::try_from(place.to_owned())
-        .map_err(|problem| if shown(place) == place { problem } else { no_place() })
+    StateLocation::try_from(place.to_owned()).map_err(|problem| if is_name(place) { problem } else { no_place() })
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -12,11 +12,11 @@ use headcount_agent_loop::{Agent, Membership, Work};
 use headcount_aws::Aws;
 use headcount_aws::sqs::sqs_queue_name;
 use headcount_config::StateLocation;
+use headcount_core::redact::name_at_start;
 use headcount_store::{FileStore, Store, SystemClock};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::cli;
-use crate::secrecy::shown;
 use crate::signals::told_to_stop;
 use crate::system::{
     Claim, CommandRunner, Identity, Machine, Program, Reaper, SqsJobs, allow_files_for, collect_children,
@@ -84,7 +84,7 @@ pub fn ask(args: &cli::Ask) -> Result<()> {
 
 fn program(words: &[OsString]) -> Result<Program, BadUsage> {
     Program::find(words).ok_or_else(|| {
-        let name = shown(&words.first().map(|name| name.to_string_lossy()).unwrap_or_default());
+        let name = name_at_start(&words.first().map(|name| name.to_string_lossy()).unwrap_or_default());
         BadUsage(anyhow!(
             "COMMAND {name:?} is no program that can be run; give its path, and each argument as a word of its own"
         ))

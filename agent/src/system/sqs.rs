@@ -143,7 +143,7 @@ impl JobQueue for SqsJobs {
     }
 
     fn is_fifo(&self) -> bool {
-        self.name().ends_with(".fifo")
+        headcount_aws::sqs::is_fifo(&self.url)
     }
 
     async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure> {

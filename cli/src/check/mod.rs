@@ -3,6 +3,7 @@
 mod account;
 mod pool;
 mod report;
+mod visibility;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,6 @@
 //! What `check` found. It is also the shape of `check --json`.
 
 use console::style;
-use headcount_core::Failure;
 use headcount_engine::{Advice, Severity, printable};
 use headcount_stack::cost::Estimate;
 use serde::Serialize;
@@ -47,20 +46,12 @@ impl Section {
         self.advice.sort_by_key(|advice| std::cmp::Reverse(advice.severity));
     }
 
-    /// A failure's message ends with its fix, where it knows one.
-    pub fn cannot_read(&mut self, what: &str, failure: &Failure) {
-        let known = failure.message.rsplit_once("; ").filter(|(_, fix)| !fix.contains(')'));
-        let (cause, fix) =
-            known.unwrap_or((&failure.message, "check its settings, and that it can be reached from here"));
-        self.add([Advice::error(format!("{what} cannot be read: {cause}"), fix)]);
-    }
-
     pub fn has_advice(&self) -> bool {
         !self.advice.is_empty()
     }
 
     pub fn text(&self) -> String {
-        let advice = self.advice.iter().map(|Advice { severity, problem, fix }| {
+        let advice = self.advice.iter().map(|Advice { severity, problem, fix, .. }| {
             let label = if *severity == Severity::Error { style("error").red() } else { style("warning").yellow() };
             let fix = Some(format!("Fix: {fix}")).filter(|_| !fix.is_empty());
             field(label.bold(), [problem.clone()].into_iter().chain(fix))

@@ -10,8 +10,9 @@ use dialoguer::{Input, Select};
 use headcount_aws::Aws;
 use headcount_aws::account::GroupFacts;
 use headcount_aws::sqs::sqs_queue_name;
+use headcount_config::DEFAULT_SLOTS;
 use headcount_core::Workers;
-use headcount_core::spec::{MAX_SLOTS, MAX_WORKERS_PER_POOL, WorkerMode};
+use headcount_core::spec::{MAX_SLOTS, MAX_WORKERS_PER_POOL, WorkerMode, default_wait};
 use headcount_core::time::parse_duration;
 use headcount_engine::printable;
 use jiff::SignedDuration;
@@ -84,10 +85,16 @@ pub struct Asker<'a> {
 impl Asker<'_> {
     pub async fn ask(&self, given: Given) -> Result<Answers> {
         let (queue, group) = (self.queue(given.queue).await?, self.group(given.group).await?);
-        let wait = self.value(given.wait, "--wait", "Start 95% of jobs within", "2m".into(), |wait: &String| {
-            parse_duration(wait)
-                .and_then(|wait| if wait.is_zero() { Err("give more than zero".into()) } else { Ok(()) })
-        })?;
+        let wait = self.value(
+            given.wait,
+            "--wait",
+            "Start 95% of jobs within",
+            default_wait().to_string(),
+            |wait: &String| {
+                parse_duration(wait)
+                    .and_then(|wait| if wait.is_zero() { Err("give more than zero".into()) } else { Ok(()) })
+            },
+        )?;
         // SAM would cut it at a space.
         let wait = format!("{:#}", SignedDuration::try_from(parse_duration(&wait).map_err(Usage)?)?).replace(' ', "");
         let workers = match given.workers {
@@ -105,7 +112,13 @@ impl Asker<'_> {
                 if (least..=most).contains(value) { Ok(()) } else { Err(format!("use {least} to {most}")) }
             }
         };
-        let slots = self.value(given.slots, "--slots", "Jobs that one worker runs at once", 1, within(1, MAX_SLOTS))?;
+        let slots = self.value(
+            given.slots,
+            "--slots",
+            "Jobs that one worker runs at once",
+            DEFAULT_SLOTS,
+            within(1, MAX_SLOTS),
+        )?;
         let min = self.value(given.min, "--min", "Fewest workers", group.min, within(0, MAX_WORKERS_PER_POOL))?;
         let default_max = group.max.max(min).clamp(1, MAX_WORKERS_PER_POOL);
         let max = self.value(given.max, "--max", "Most workers", default_max, |max| match *max < group.desired {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use headcount_core::Billing;
-use headcount_core::spec::{Pool, Rule, WorkerMode};
+use headcount_core::spec::{Pool, Rule, WorkerMode, default_wait};
 use headcount_core::time::parse_duration;
 use headcount_simulator::study::{Alternative, Findings, Row, Study, amount, percent, span};
 use headcount_simulator::{Decision, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
@@ -24,8 +24,6 @@ use crate::{Globals, Usage, output, when};
 use files::Files;
 use pool::PoolArgs;
 use trace::TraceArgs;
-
-const DEFAULT_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -93,7 +91,7 @@ impl Args {
         let setup = Setup { billing, boot: self.world.boot.unwrap_or(pool.boot_time), shutdown, counts_late };
         let wait = match &pool.rule {
             Rule::WaitTarget(rule) => rule.wait.0,
-            _ => self.pool.target_wait.unwrap_or(DEFAULT_WAIT),
+            _ => self.pool.target_wait.unwrap_or(default_wait().0),
         };
         let study = Study {
             trace: &trace,

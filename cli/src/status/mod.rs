@@ -13,8 +13,8 @@ use headcount_core::time::{Friendly, parse_duration};
 use headcount_store::FileStore;
 use jiff::Timestamp;
 
-use self::snapshot::PoolStatus;
 pub use self::snapshot::is_fresh;
+use self::snapshot::{Error, PoolStatus};
 use crate::subject::{Source, each_pool};
 use crate::{Globals, exit_code, output};
 
@@ -51,7 +51,9 @@ impl Args {
             if let StateLocation::File(path) = &subject.config.state
                 && let Err(full) = FileStore::new(path).check_room()
             {
-                pools.iter_mut().for_each(|pool| pool.errors.push(full.to_string()));
+                for pool in &mut pools {
+                    pool.errors.push(Error { sentence: full.to_string(), cause: full.to_string() });
+                }
             }
             if !self.watch {
                 output::result(globals.json, &pools, || draw(&pools))?;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use console::style;
-use headcount_core::WorkerId;
 use headcount_core::time::Friendly;
 use headcount_engine::printable;
+use headcount_runtime::inspect::Trouble;
 
 use super::snapshot::{PoolStatus, QueueStatus, State};
 use crate::output::{self, ago, field, known};
@@ -29,6 +29,7 @@ pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
             vec![format!("{when}; {is_it_running}"), format!("a tick now: {action}")]
         }
     };
+    let new_errors = status.errors.iter().filter(|error| !status.reason.contains(&error.cause));
     [
         format!("{}  {about}  {flags}", style(pool).bold()).trim_end().to_owned() + "\n",
         field("Paused", status.pause.map(pause::terms)),
@@ -39,7 +40,7 @@ pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
         field("Paid hour", paid_hours(status)),
         field("Why", [&status.reason]),
         field("Last tick", last_tick),
-        field("Error", status.errors.iter().filter(|error| !is_in_reason(error, status))),
+        field("Error", new_errors.map(|error| &error.sentence)),
     ]
     .concat()
 }
@@ -48,6 +49,8 @@ pub fn table(pools: &[PoolStatus], is_it_running: &str) -> String {
     let row = |status: &PoolStatus| {
         let summary = &status.summary;
         let flags = flags(status).into_iter().map(|flag| format!("[{flag}] ")).collect::<String>();
+        let error = status.errors.first().map(|error| error.sentence.clone());
+        let why = error.or(troubles(status).into_iter().next()).unwrap_or(status.reason.clone());
         vec![
             status.pool.clone(),
             known(summary.waiting),
@@ -55,7 +58,7 @@ pub fn table(pools: &[PoolStatus], is_it_running: &str) -> String {
             known(wait(status).map(Friendly)),
             known(summary.workers),
             known(summary.wanted),
-            flags + status.errors.first().or(troubles(status).first()).unwrap_or(&status.reason),
+            flags + &why,
         ]
     };
     let table =
@@ -76,10 +79,6 @@ fn flags(status: &PoolStatus) -> Vec<&'static str> {
         (status.summary.at_max, "AT MAX"),
     ];
     flags.into_iter().filter_map(|(raised, flag)| raised.then_some(flag)).collect()
-}
-
-fn is_in_reason(error: &str, status: &PoolStatus) -> bool {
-    error.split_once(": ").is_some_and(|(_, cause)| status.reason.contains(cause))
 }
 
 fn wait(status: &PoolStatus) -> Option<Duration> {
@@ -106,30 +105,25 @@ fn wait_in_full(status: &PoolStatus) -> Vec<String> {
 fn workers(status: &PoolStatus) -> String {
     let Some(workers) = status.summary.workers else { return "not known".to_owned() };
     let mut by_state = BTreeMap::<State, usize>::new();
-    status.workers.iter().for_each(|worker| *by_state.entry(worker.state).or_default() += 1);
-    let names =
-        ["busy", "idle", "in service", "booting", "draining", "not working", "silent", "leaving", "out of service"];
-    let states: Vec<String> =
-        by_state.into_iter().map(|(state, count)| format!("{count} {}", names[state as usize])).collect();
+    for worker in &status.workers {
+        *by_state.entry(worker.state).or_default() += 1;
+    }
+    let states: Vec<String> = by_state.iter().map(|(state, count)| format!("{count} {}", state.in_words())).collect();
     let states = if states.is_empty() { String::new() } else { format!(" ({})", states.join(", ")) };
-    format!("{workers}{states}{}", status.summary.wanted.map_or(String::new(), |wanted| format!(", {wanted} wanted")))
+    let wanted = status.summary.wanted.map_or(String::new(), |wanted| format!(", {wanted} wanted"));
+    format!("{workers}{states}{wanted}")
 }
 
 /// One line for each cause.
 fn troubles(status: &PoolStatus) -> Vec<String> {
-    let mut by_cause = BTreeMap::<&str, Vec<&WorkerId>>::new();
-    for worker in &status.workers {
-        if let Some(cause) = &worker.trouble {
-            by_cause.entry(cause).or_default().push(&worker.id);
-        }
-    }
-    let line = |(cause, workers): (&&str, &Vec<&WorkerId>)| match workers.len() - 1 {
+    let line = |Trouble { cause, workers, .. }: &Trouble| match workers.len() - 1 {
         0 => format!("{}: {cause}", workers[0]),
         others => format!("{} and {others} more: {cause}", workers[0]),
     };
-    let mut lines: Vec<String> = by_cause.iter().take(TROUBLES_SHOWN).map(line).collect();
-    if by_cause.len() > TROUBLES_SHOWN {
-        lines.push(format!("and {}; see --json", output::count(by_cause.len() - TROUBLES_SHOWN, "other cause")));
+    let mut lines: Vec<String> = status.troubles.iter().take(TROUBLES_SHOWN).map(line).collect();
+    let hidden = status.troubles.len() - lines.len();
+    if hidden > 0 {
+        lines.push(format!("and {}; see --json", output::count(hidden, "other cause")));
     }
     lines
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use headcount_core::spec::{Pool, Release};
 use headcount_core::time::{HOUR, apart, since};
-use headcount_core::{Billing, Failure, Memory, Pause, Summary, Worker, WorkerId, WorkerState, decide};
+use headcount_core::{Billing, Failure, Memory, Pause, QueueReading, Summary, Worker, WorkerId, WorkerState, decide};
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
 use headcount_protocol::Report;
+use headcount_runtime::inspect::{self, Trouble};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -31,7 +32,24 @@ pub struct PoolStatus {
     /// The last tick could not read or change something.
     pub failing: bool,
     /// What this look could not read.
-    pub errors: Vec<String>,
+    pub errors: Vec<Error>,
+    #[serde(skip)]
+    pub troubles: Vec<Trouble>,
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Error {
+    pub sentence: String,
+    /// The part of it that a reason may have said already.
+    #[serde(skip)]
+    pub cause: String,
+}
+
+impl Error {
+    fn unreadable(what: &str, failure: &Failure) -> Self {
+        Self { sentence: format!("{what} cannot be read: {failure}"), cause: failure.message.clone() }
+    }
 }
 
 #[derive(Serialize)]
@@ -71,6 +89,22 @@ pub enum State {
     Out,
 }
 
+impl State {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Idle => "idle",
+            Self::InService => "in service",
+            Self::Booting => "booting",
+            Self::Draining => "draining",
+            Self::NotWorking => "not working",
+            Self::Silent => "silent",
+            Self::Leaving => "leaving",
+            Self::Out => "out of service",
+        }
+    }
+}
+
 /// Whether it is recent enough to show that something is ticking the pool.
 pub fn is_fresh(decision: &Decision, pool: &Pool, now: Timestamp) -> bool {
     // Either way, as a time far ahead was written by a wrong clock.
@@ -79,28 +113,21 @@ pub fn is_fresh(decision: &Decision, pool: &Pool, now: Timestamp) -> bool {
 
 impl PoolStatus {
     pub async fn take(engine: &Engine, connected: &Connected) -> Self {
-        let (pool, Peek { observation, stored }) = (&connected.pool, engine.peek(connected).await);
+        let pool = &connected.pool;
+        let peek = engine.peek(connected).await;
         let now = engine.clock().now();
-        let mut errors = Vec::new();
-        let mut note = |what: &str, failure: Option<&Failure>| {
-            errors.extend(failure.map(|failure| format!("{what} cannot be read: {failure}")));
-        };
-        let mut queues = Vec::new();
-        for (queue, reading) in pool.queues.iter().zip(&observation.queues) {
-            let name = queue.name.to_owned();
-            note(&format!("queue {name}"), reading.as_ref().err());
-            let reading = reading.as_ref().ok();
-            let (waiting, delayed) = (reading.map(|seen| seen.waiting), reading.map(|seen| seen.delayed));
-            queues.push(QueueStatus { name, waiting, running: reading.and_then(|seen| seen.running), delayed });
-        }
-        note("the fleet", observation.fleet.as_ref().err());
-        note("the state", stored.as_ref().err().or(observation.work.as_ref().and_then(|work| work.as_ref().err())));
+        let errors =
+            inspect::unreadable(pool, &peek).map(|(what, failure)| Error::unreadable(&what, failure)).collect();
+        let Peek { observation, stored } = peek;
+        let queues = pool.queues.iter().zip(&observation.queues);
+        let queues = queues.map(|(queue, reading)| QueueStatus::of(&queue.name, reading.as_ref().ok())).collect();
 
         let state = stored.unwrap_or_default().state;
         let plan = decide(pool, &observation, state.memory, now);
         let last_tick = state.last.as_ref().map(|last| last.at);
         let last = state.last.filter(|last| is_fresh(last, pool, now));
-        let (ticking, failing) = (last.is_some(), last.as_ref().is_some_and(Decision::failed));
+        let ticking = last.is_some();
+        let failing = last.as_ref().is_some_and(Decision::failed);
         let decision = last.unwrap_or_else(|| Decision {
             at: now,
             rule: pool.rule.kind().to_owned(),
@@ -125,6 +152,18 @@ impl PoolStatus {
             ticking,
             failing,
             errors,
+            troubles: observation.fleet.iter().flat_map(|fleet| inspect::troubles(fleet, &plan.memory, now)).collect(),
+        }
+    }
+}
+
+impl QueueStatus {
+    fn of(name: &str, reading: Option<&QueueReading>) -> Self {
+        Self {
+            name: name.to_owned(),
+            waiting: reading.map(|reading| reading.waiting),
+            running: reading.and_then(|reading| reading.running),
+            delayed: reading.map(|reading| reading.delayed),
         }
     }
 }
@@ -133,8 +172,7 @@ impl WorkerStatus {
     fn of(worker: &Worker, pool: &Pool, memory: &Memory, now: Timestamp) -> Self {
         let report = worker.agent.report.as_ref();
         let is_silent = memory.is_silent(worker, now);
-        let reported = report.filter(|_| !is_silent).and_then(|report| report.trouble.clone());
-        let trouble = worker.trouble.clone().or(reported).filter(|_| worker.is_live());
+        let trouble = Trouble::of(worker, memory, now).map(|trouble| trouble.cause);
         let state = match (worker.state, report) {
             (WorkerState::Out, _) => State::Out,
             (WorkerState::Leaving, _) => State::Leaving,

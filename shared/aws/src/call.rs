@@ -46,20 +46,23 @@ where
     let request = Box::pin(request);
     let explained = async move {
         request.await.map_err(|error| {
-            let (kind, what) = explain(action, &error);
-            let kind = if UNANSWERED.with(Cell::get) > 0 { FailureKind::Uncertain } else { kind };
-            Failure::new(kind, format!("{action} on {} {what}", hide_passwords(&subject.to_string())))
+            let mut failure = explain(action, &error);
+            if UNANSWERED.with(Cell::get) > 0 {
+                failure.kind = FailureKind::Uncertain;
+            }
+            failure.code = error.code().map(|code| excerpt(code).into());
+            failure.after(format_args!("{action} on {} ", hide_passwords(&subject.to_string())))
         })
     };
     UNANSWERED.scope(Cell::new(0), SESSION_TOKEN.scope(RefCell::default(), explained))
 }
 
-fn explain<E>(action: &str, error: &SdkError<E, HttpResponse>) -> (FailureKind, String)
+fn explain<E>(action: &str, error: &SdkError<E, HttpResponse>) -> Failure
 where
     E: ProvideErrorMetadata + Error + 'static,
 {
     let Some(response) = error.raw_response() else {
-        return (FailureKind::Refused, unanswered(error));
+        return unanswered(error);
     };
     let status = response.status().as_u16();
     let code = excerpt(error.code().unwrap_or_default());
@@ -74,24 +77,28 @@ where
     if status == 429
         || code_has(&["Throttl", "RequestLimitExceeded", "ThroughputExceeded", "TooManyRequests", "SlowDown"])
     {
-        (FailureKind::Throttled, format!("was throttled ({said}); if this lasts, lengthen the interval"))
+        Failure::new(FailureKind::Throttled, format!("was throttled ({said})"))
+            .with_fix("if this lasts, lengthen the interval")
     } else if !(400..500).contains(&status) {
-        (FailureKind::Uncertain, format!("got no usable answer ({said})"))
+        Failure::uncertain(format!("got no usable answer ({said})"))
     } else if code_has(&["ExpiredToken", "InvalidClientTokenId", "UnrecognizedClient", "Signature", "AuthFailure"]) {
-        (FailureKind::Denied, format!("was denied ({said}); renew the AWS credentials, and check this machine's clock"))
+        Failure::new(FailureKind::Denied, format!("was denied ({said})"))
+            .with_fix("renew the AWS credentials, and check this machine's clock")
     } else if matches!(status, 401 | 403) || code_has(&["AccessDenied", "Unauthorized"]) {
-        (FailureKind::Denied, format!("was denied ({said}); allow {action} in the IAM policy"))
+        Failure::new(FailureKind::Denied, format!("was denied ({said})"))
+            .with_fix(format!("allow {action} in the IAM policy"))
     } else if code_has(&["NotFound", "NonExistent", "DoesNotExist", "NoSuch"])
         // Auto Scaling and CloudFormation tell their refusals apart by message alone.
         || (code == "ValidationError" && (message.contains("not found") || message.contains("does not exist")))
     {
-        (FailureKind::Missing, format!("found nothing ({said}); check the name, the region and the account"))
+        Failure::new(FailureKind::Missing, format!("found nothing ({said})"))
+            .with_fix("check the name, the region and the account")
     } else {
-        (FailureKind::Refused, format!("was refused ({said})"))
+        Failure::refused(format!("was refused ({said})"))
     }
 }
 
-fn unanswered<E: Error + 'static>(error: &SdkError<E, HttpResponse>) -> String {
+fn unanswered<E: Error + 'static>(error: &SdkError<E, HttpResponse>) -> Failure {
     let causes = causes(error);
     let mentions = |word: &str| causes.iter().any(|cause| cause.to_lowercase().contains(word));
     let root = excerpt(causes.last().map_or("", String::as_str));
@@ -99,22 +106,22 @@ fn unanswered<E: Error + 'static>(error: &SdkError<E, HttpResponse>) -> String {
     if let Some(refusal) = failed_login(error) {
         refusal
     } else if matches!(error, SdkError::TimeoutError(_)) {
-        "got no answer in time".to_owned()
+        Failure::refused("got no answer in time")
     } else if on_the_wire {
-        format!("could not reach AWS ({root}); check the network, and AWS_ENDPOINT_URL if it is set")
+        Failure::refused(format!("could not reach AWS ({root})"))
+            .with_fix("check the network, and AWS_ENDPOINT_URL if it is set")
     } else if mentions("missing region") || mentions("signing region") || mentions("region must be set") {
-        "was not sent, as no AWS region is set; set AWS_REGION, or the profile's region".to_owned()
+        Failure::refused("was not sent, as no AWS region is set").with_fix("set AWS_REGION, or the profile's region")
     } else if mentions("credential") || mentions("identity") || mentions("auth scheme") {
-        "was not sent, as no AWS credentials could be loaded; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
-         AWS_SECRET_ACCESS_KEY, or run with a role"
-            .to_owned()
+        Failure::refused("was not sent, as no AWS credentials could be loaded")
+            .with_fix("set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run with a role")
     } else {
-        format!("failed ({root})")
+        Failure::refused(format!("failed ({root})"))
     }
 }
 
 /// What a login that is set up, but does not work, says for itself.
-fn failed_login(error: &(dyn Error + 'static)) -> Option<String> {
+fn failed_login(error: &(dyn Error + 'static)) -> Option<Failure> {
     let login: &CredentialsError = chain(error).find_map(|cause| cause.downcast_ref())?;
     if matches!(login, CredentialsError::CredentialsNotLoaded(_)) {
         return None;
@@ -130,7 +137,7 @@ fn failed_login(error: &(dyn Error + 'static)) -> Option<String> {
     } else {
         "sign in again with `aws sso login` or `aws login`, or correct the profile"
     };
-    Some(format!("was not sent, as the AWS login failed ({}); {fix}", excerpt(&said)))
+    Some(Failure::refused(format!("was not sent, as the AWS login failed ({})", excerpt(&said))).with_fix(fix))
 }
 
 /// Somebody else's words, fit for a log and for the state: one short line with no credentials.

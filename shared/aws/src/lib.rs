@@ -5,6 +5,7 @@
 
 #[cfg(feature = "account")]
 pub mod account;
+mod arn;
 pub mod call;
 mod clients;
 #[cfg(feature = "cloudwatch")]
@@ -24,6 +25,7 @@ pub mod secrets;
 pub mod sqs;
 pub mod time;
 
+pub use arn::Arn;
 pub use aws_config::SdkConfig;
 pub use call::call;
 pub use clients::{Aws, lock};

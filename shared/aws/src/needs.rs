@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use headcount_core::spec::Pool;
 use headcount_engine::{Fleet, FleetExtras};
 
-use crate::Aws;
+use crate::{Arn, Aws};
 
 const EVERYTHING: &str = "*";
 /// The beginnings of the actions that IAM has no way to limit to a resource.
@@ -54,14 +54,9 @@ impl Needs {
 
     /// An ARN in this region, and in the principal's account.
     pub fn arn_here(&self, aws: &Aws, service: &str, resource: &str) -> String {
-        arn_beside(&self.principal, service, aws.config().region().map_or("", AsRef::as_ref), resource)
+        let region = aws.config().region().map_or("", AsRef::as_ref);
+        Arn { service, region, resource, ..Arn::parse(&self.principal).unwrap_or_default() }.to_string()
     }
-}
-
-/// An ARN in the partition and account of another.
-pub fn arn_beside(arn: &str, service: &str, region: &str, resource: &str) -> String {
-    let part = |index| arn.split(':').nth(index).unwrap_or_default();
-    format!("arn:{}:{service}:{region}:{}:{resource}", part(1), part(4))
 }
 
 /// Those of the actions that the pool calls. A dry run only reads.

@@ -61,8 +61,7 @@ impl AwsSecrets {
     }
 
     async fn fetch(&self, secret: &Secret, name: &str) -> Result<String, Failure> {
-        let region = name.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
-        let aws = region.map_or_else(|| self.aws.clone(), |region| self.aws.in_region(region));
+        let aws = self.aws.for_arn(name);
         let text = if matches!(secret, Secret::Ssm(_)) {
             let request = aws.ssm_client().get_parameter().name(name).with_decryption(true);
             call(GET_PARAMETER, name, request.send()).await?.parameter.and_then(|parameter| parameter.value)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use headcount_core::redact::{is_plain, quoted, shown};
+use headcount_core::redact::{is_name, is_plain, quoted, shown};
 use headcount_core::spec::Problems;
 use schemars::JsonSchema;
 use serde::de::{Error, IntoDeserializer};
@@ -111,8 +111,7 @@ pub struct CommandLine {
 impl CommandLine {
     /// Its program, for names and messages. A word that is more than a path could hold a password, and is not shown.
     pub fn shown(&self) -> &str {
-        let is_path = self.program.chars().all(|c| c.is_alphanumeric() || "-_./+~".contains(c));
-        if is_path { &self.program } else { "command" }
+        if is_name(&self.program) { &self.program } else { "command" }
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{FleetSettings, NameChecks, QueueSettings};
 
-/// One that the embedding program supplies.
+/// A back end that the embedding program supplies.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Custom {

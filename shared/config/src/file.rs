@@ -65,8 +65,8 @@ pub(crate) struct PoolTable {
     /// Where its jobs wait.
     pub queues: Vec<QueueConfig>,
     /// How many workers it wants. The default is queue-size.
-    #[serde(default)]
-    #[schemars(with = "Rule", !default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Rule")]
     pub rule: Option<Table>,
     /// The fewest workers; 0 is allowed.
     #[serde(default = "number::<DEFAULT_MIN>")]

@@ -34,6 +34,11 @@ pub fn holds_password(text: &str) -> bool {
     IN_URL.is_match(text) || AFTER_KEY.is_match(text) || BEFORE_HOST.captures(text).is_some_and(is_login)
 }
 
+/// As [`holds_password`], for a place where nothing else has the form `A:B@`.
+pub fn may_hold_password(text: &str) -> bool {
+    holds_password(text) || text.split_once(':').is_some_and(|(_, rest)| rest.contains('@'))
+}
+
 /// Somebody else's sentence, without the credentials that can be recognised in it.
 pub fn hide_passwords(text: &str) -> String {
     let text = IN_URL.replace_all(text, format!("://{HIDDEN}@"));
@@ -57,6 +62,25 @@ pub fn shown(value: &str) -> &str {
 /// As [`shown`], in quotes.
 pub fn quoted(value: &str) -> String {
     if is_plain(value) { format!("{value:?}") } else { HIDDEN.to_owned() }
+}
+
+/// Whether it is one bare name or path. This is the rule for a word of a command line, where a password needs no marks.
+pub fn is_name(text: &str) -> bool {
+    text.chars().all(is_in_names)
+}
+
+/// A word of a command line as far as it is a name, or an address's scheme.
+pub fn name_at_start(text: &str) -> String {
+    let name: String = text.chars().take_while(|&c| is_in_names(c)).take(LONGEST_SHOWN).collect();
+    match &text[name.len()..] {
+        "" => name,
+        rest if rest.starts_with("://") => name + "://...",
+        _ => name + "...",
+    }
+}
+
+fn is_in_names(character: char) -> bool {
+    character.is_alphanumeric() || "/._-+~".contains(character)
 }
 
 /// A parser's message, less every value that it quotes and that is not safe to show.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types::{Filter, Instance, ProductCodeValues};
 use futures::{StreamExt, stream};
-use headcount_aws::call;
 use headcount_aws::call::optional;
 use headcount_aws::time::from_sdk;
+use headcount_aws::{Arn, call};
 use headcount_core::spec::{Pool, Release};
 use headcount_core::time::{MINUTE, apart};
 use headcount_core::{Billing, Failure, Labels, Worker, WorkerId, WorkerState};
@@ -109,8 +109,8 @@ fn labels_of(instance: &Instance) -> Labels {
 
 /// The start of the ARN of every instance in the account that owns `arn`.
 pub(crate) fn instance_arn_prefix(ec2: &Ec2, arn: &str) -> Option<String> {
-    let ["arn", partition, _, _, account, ..] = arn.split(':').collect::<Vec<_>>()[..] else { return None };
-    Some(format!("arn:{partition}:ec2:{}:{account}:instance/", ec2.aws.config().region()?))
+    let region = ec2.aws.config().region()?.as_ref();
+    Some(Arn { service: "ec2", region, resource: "instance/", ..Arn::parse(arn)? }.to_string())
 }
 
 /// Says what the 55-minute rule wastes on instances that are billed by the second.

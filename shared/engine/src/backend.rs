@@ -108,6 +108,9 @@ pub struct Advice {
     pub severity: Severity,
     pub problem: String,
     pub fix: String,
+    /// The name of the resource that is in the way, such as another scaling policy.
+    #[serde(skip)]
+    pub culprit: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -120,10 +123,10 @@ pub enum Severity {
 
 impl Advice {
     pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, problem: problem.into(), fix: fix.into() }
+        Self { severity: Severity::Warning, problem: problem.into(), fix: fix.into(), culprit: None }
     }
 
     pub fn error(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, problem: problem.into(), fix: fix.into() }
+        Self { severity: Severity::Error, problem: problem.into(), fix: fix.into(), culprit: None }
     }
 }

@@ -7,8 +7,8 @@ use aws_sdk_iam::types::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use headcount_aws::account::Stack;
-use headcount_aws::needs::{Need, Needs, arn_beside};
-use headcount_aws::{Aws, call};
+use headcount_aws::needs::{Need, Needs};
+use headcount_aws::{Arn, Aws, call};
 use headcount_core::Failure;
 use headcount_runtime::Config;
 
@@ -64,12 +64,14 @@ async fn find_principal(aws: &Aws, iam: &aws_sdk_iam::Client, stack: Option<&Sta
     // Only this call tells the role's path, which most roles do not have.
     let described = call("iam:GetRole", &role, iam.get_role().role_name(&role).send()).await;
     let with_path = described.ok().and_then(|reply| reply.role).map(|role| role.arn);
-    Ok(with_path.unwrap_or_else(|| arn_beside(&arn, "iam", "", &format!("role/{role}"))))
+    let resource = &format!("role/{role}");
+    let without_path = Arn { service: "iam", region: "", resource, ..Arn::parse(&arn).unwrap_or_default() };
+    Ok(with_path.unwrap_or(without_path.to_string()))
 }
 
 /// The resource's tags, under both names by which a condition can ask for them.
 fn tag_context(arn: &str, need: &Need) -> Vec<ContextEntry> {
-    let service = arn.split(':').nth(2).unwrap_or_default();
+    let service = Arn::parse(arn).unwrap_or_default().service;
     let entries = need.tags.iter().flat_map(|(key, value)| {
         ["aws", service].map(|prefix| {
             let entry = ContextEntry::builder().context_key_name(format!("{prefix}:ResourceTag/{key}"));

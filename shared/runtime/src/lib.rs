@@ -26,6 +26,7 @@ mod custom;
 mod daemon;
 mod failures;
 mod fleets;
+pub mod inspect;
 mod kinds;
 #[cfg(feature = "command")]
 mod program;

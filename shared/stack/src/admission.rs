@@ -83,11 +83,11 @@ async fn read_queue(spec: &QueueSpec, queue: &dyn Queue) -> Result<(), Failure> 
 async fn read_fleet(connected: &Connected) -> Result<FleetReading, Failure> {
     let name = &connected.pool.fleet.identity;
     let reading = timed(connected.fleet.observe(FleetExtras::default())).await;
-    reading.map_err(|failure| Failure::new(failure.kind, format!("{name} cannot be read: {failure}")))
+    reading.map_err(|failure| failure.after(format_args!("{name} cannot be read: ")))
 }
 
 fn in_pool(connected: &Connected, failure: Failure) -> Failure {
-    Failure::new(failure.kind, format!("pool {:?}: {failure}", connected.pool.name))
+    failure.after(format_args!("pool {:?}: ", connected.pool.name))
 }
 
 fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), String> {

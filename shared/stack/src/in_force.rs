@@ -143,6 +143,6 @@ async fn leave(stack: &Stack, Leaving { pool, fleet, settings, .. }: Leaving) ->
             tracing::warn!(error = %failure, "{fleet} can no longer be reached, and is left as it is; remove any owner mark by hand");
             Ok(())
         }
-        left => left.map_err(|failure| Failure::new(failure.kind, format!("{fleet} was not handed back: {failure}"))),
+        left => left.map_err(|failure| failure.after(format_args!("{fleet} was not handed back: "))),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use headcount_aws::sqs::sqs_shown;
 use headcount_config::{ConfigError, DEFAULT_MAX, DEFAULT_MIN, DEFAULT_SLOTS};
-use headcount_core::spec::{Problem, Rule, WorkerMode};
+use headcount_core::spec::{Problem, Rule, Step, WorkerMode};
 use headcount_runtime::Config;
 use toml::{Table, Value};
 
@@ -222,7 +222,8 @@ fn name_parameters(mut error: ConfigError) -> ConfigError {
     for problem in &mut error.problems {
         let names = parameters_in(problem);
         if !names.is_empty() {
-            problem.problem = format!("{}: {}", names.join(", "), problem.problem);
+            problem.path.retain(|step| matches!(step, Step::Item { .. }) && !problem.settings.is_empty());
+            problem.problem = format!("{}: {}", names.join(", "), problem.describe());
             problem.path.clear();
         }
     }

@@ -46,7 +46,7 @@ pub(crate) async fn read_pools(
         }
         let (waiting, running) = (feed.summary.waiting, feed.summary.running);
         tracing::info!(pool = pool.name, waiting, running, workers_to_add = feed.workers_to_add, "read");
-        for Failure { kind, message } in failures {
+        for Failure { kind, message, .. } in failures {
             tracing::error!(pool = pool.name, "{}", printable(&message));
             all_failures.push(Failure::new(kind, format!("{}: {message}", pool.name)));
         }

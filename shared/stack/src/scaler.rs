@@ -75,7 +75,7 @@ async fn scale(stack: &Stack, Invocation { event, deadline }: Invocation) -> Res
 async fn follow_file(stack: &Stack, in_force: &mut InForce) -> Result<(), Failure> {
     let Some(file) = in_force.file().cloned() else { return Ok(()) };
     let followed = async { in_force.replace(stack, Some(file.read(stack).await?), Some(file)).await }.await;
-    followed.map_err(|failure| Failure::new(failure.kind, format!("the last good configuration stays: {failure}")))
+    followed.map_err(|failure| failure.after("the last good configuration stays: "))
 }
 
 /// Waiting for a job is no failure: the next run looks again.

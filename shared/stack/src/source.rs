@@ -63,7 +63,7 @@ impl ConfigFile {
     }
 
     fn named(&self, failure: Failure) -> Failure {
-        Failure::new(failure.kind, format!("ConfigFile ({}): {failure}", self.location))
+        failure.after(format_args!("ConfigFile ({}): ", self.location))
     }
 }
 

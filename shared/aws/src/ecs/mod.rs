@@ -174,8 +174,7 @@ impl Ecs {
     fn new(aws: &Aws, fleet: &EcsFleet) -> Self {
         let cluster = fleet.cluster.trim().to_owned();
         let service = fleet.service.trim().to_owned();
-        let region = cluster.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
-        let aws = region.map_or_else(|| aws.clone(), |region| aws.in_region(region));
+        let aws = aws.for_arn(&cluster);
         let subject = format!("service {service} of cluster {cluster}");
         Self { aws, cluster, service, subject, mark: OwnerMark::default() }
     }

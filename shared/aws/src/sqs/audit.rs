@@ -8,7 +8,7 @@ use headcount_core::Failure;
 use headcount_core::spec::Problems;
 use headcount_engine::{Audit, AuditEntry};
 
-use super::{Located, SqsQueue, address, sqs_problem, sqs_queue_name};
+use super::{Located, SqsQueue, located, sqs_problem, sqs_queue_name};
 use crate::{Aws, call};
 
 /// `SendMessageBatch` has no IAM action of its own.
@@ -18,7 +18,7 @@ const BYTES_PER_CALL: usize = 256 << 10;
 
 /// The IAM actions that sending to this queue calls.
 pub fn actions(address: &str) -> Vec<&'static str> {
-    [SEND].into_iter().chain(address::action(address)).collect()
+    [SEND].into_iter().chain(located::action(address)).collect()
 }
 
 /// Checks a pool's `audit_queue`, beside the SQS queues that hold its jobs.

@@ -3,6 +3,7 @@
 mod address;
 pub mod audit;
 mod early_ack;
+mod located;
 #[cfg(feature = "cloudwatch")]
 mod metrics;
 mod settings;
@@ -21,8 +22,9 @@ use jiff::Timestamp;
 
 use crate::call::{optional, optional_deadline};
 use crate::{Aws, call};
-use address::Located;
-pub use settings::{SqsAddress, SqsQueue, sqs_problem, sqs_queue_name, sqs_shown};
+pub use address::{SqsAddress, is_fifo, sqs_problem, sqs_queue_name, sqs_shown};
+use located::Located;
+pub use settings::SqsQueue;
 
 const GET_ATTRIBUTES: &str = "sqs:GetQueueAttributes";
 const RECEIVE: &str = "sqs:ReceiveMessage";
@@ -39,7 +41,7 @@ pub fn actions(pool: &Pool, queue: &SqsQueue) -> Vec<&'static str> {
     let extras = QueueExtras::for_pool(pool);
     let heeds_age = matches!(&pool.rule, Rule::QueueSize(rule) if rule.max_wait.0.is_some());
     let some = [
-        address::action(&queue.url),
+        located::action(&queue.url),
         (extras.age || extras.rates || heeds_age).then_some(GET_METRIC),
         extras.sample.then_some(RECEIVE),
     ];

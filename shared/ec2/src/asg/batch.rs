@@ -159,7 +159,7 @@ fn describe<'a>(
                 .filter_map(|group| Some((group.auto_scaling_group_name.clone()?, Ok(group))))
                 .collect(),
             // One malformed name fails the call, so find it by halves.
-            Err(failure) if names.len() > 1 && failure.message.contains("ValidationError") => {
+            Err(failure) if names.len() > 1 && failure.has_code("ValidationError") => {
                 let (left, right) = names.split_at(names.len() / 2);
                 let (left, right) = join(describe(ec2, left), describe(ec2, right)).await;
                 left.into_iter().chain(right).collect()

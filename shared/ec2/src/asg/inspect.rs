@@ -109,12 +109,11 @@ fn competing_policy(group: &Group, fleet: &FleetReading, policy: &ScalingPolicy)
     let owner = fleet.owner.name();
     let stack = owner.map(|owner| owner.split('/').nth(1).unwrap_or(owner));
     let is_ours = stack.is_some_and(|stack| name.starts_with(&format!("{stack}-")));
-    (policy.enabled != Some(false) && !is_ours).then(|| {
-        Advice::warning(
-            format!("the scaling policy {name} also resizes {group}, and the two will undo each other's changes"),
-            "delete or disable that policy",
-        )
-    })
+    if policy.enabled == Some(false) || is_ours {
+        return None;
+    }
+    let problem = format!("the scaling policy {name} also resizes {group}, and the two will undo each other's changes");
+    Some(Advice { culprit: Some(name.to_owned()), ..Advice::warning(problem, "delete or disable that policy") })
 }
 
 fn competing_action(group: &Group, action: &ScheduledUpdateGroupAction) -> Option<Advice> {

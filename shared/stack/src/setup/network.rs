@@ -17,7 +17,7 @@ pub(super) async fn check(stack: &Stack, network: &str, toml: &str) -> Result<()
         return Ok(());
     }
     let reached = admission::reach_all(&*stack.engine(toml).await?).await;
-    reached.map_err(|failure| Failure::new(failure.kind, format!("with these Subnets and SecurityGroups, {failure}")))
+    reached.map_err(|failure| failure.after("with these Subnets and SecurityGroups, "))
 }
 
 /// Notes that a deploy has put a configuration in force from this network.

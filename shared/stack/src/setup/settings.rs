@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use headcount_aws::Arn;
 use headcount_aws::sqs::SqsAddress;
 use headcount_core::Failure;
 use headcount_core::spec::{Pool, Rule};
@@ -17,7 +18,7 @@ const DEFAULT_ALARM_WAIT: Duration = Duration::from_secs(900);
 pub(super) fn resolve(stack: &Stack, parameters: &Parameters) -> Result<Attributes, Failure> {
     let (source, config) = parameters.source(&stack.name, &stack.table).map_err(Failure::refused)?;
     let pool = config.as_ref().and_then(|config| config.pools.values().next());
-    let home = Home::of(&stack.id).map_err(Failure::refused)?;
+    let home = Home::of(&stack.id)?;
     let backends = config.as_ref().and_then(|config| config.backends.values().next());
     let queues = backends.iter().flat_map(|backends| &backends.queues).filter_map(|queue| queue.as_sqs());
     let queues = queues.map(|queue| home.queue_arn(&queue.url));
@@ -42,36 +43,25 @@ fn alarm_wait(parameters: &Parameters, pool: Option<&Pool>) -> Result<Duration, 
 }
 
 /// Where the stack lives, and so where whatever is given by name alone does.
-struct Home<'a> {
-    partition: &'a str,
-    region: &'a str,
-    account: &'a str,
-}
+struct Home<'a>(Arn<'a>);
 
 impl<'a> Home<'a> {
-    fn of(stack_id: &'a str) -> Result<Self, String> {
-        match stack_id.split(':').collect::<Vec<_>>()[..] {
-            ["arn", partition, _, region, account, _] => Ok(Self { partition, region, account }),
-            _ => Err(format!("the stack's id ({stack_id}) is no ARN; deploy with template.yaml")),
-        }
+    fn of(stack_id: &'a str) -> Result<Self, Failure> {
+        let no_arn = || Failure::refused(format!("the stack's id ({stack_id}) is no ARN"));
+        Arn::parse(stack_id).map(Self).ok_or_else(|| no_arn().with_fix("deploy with template.yaml"))
     }
 
     fn queue_arn(&self, address: &str) -> String {
         // The configuration has been checked.
-        let SqsAddress { name, region, account, .. } = SqsAddress::parse(address).unwrap_or_default();
-        let (region, account) = (region.unwrap_or(self.region), account.unwrap_or(self.account));
-        format!("arn:{}:sqs:{region}:{account}:{name}", self.partition)
+        SqsAddress::parse(address).unwrap_or_default().arn(self.0).to_string()
     }
 
     fn file_arn(&self, location: &str) -> String {
-        let Self { partition, region, account } = self;
-        match location.strip_prefix("s3://") {
-            Some(object) => format!("arn:{partition}:s3:::{object}"),
-            None => {
-                let name = location.trim_start_matches("ssm:").trim_start_matches('/');
-                format!("arn:{partition}:ssm:{region}:{account}:parameter/{name}")
-            }
+        if let Some(object) = location.strip_prefix("s3://") {
+            return Arn { service: "s3", region: "", account: "", resource: object, ..self.0 }.to_string();
         }
+        let name = location.trim_start_matches("ssm:").trim_start_matches('/');
+        Arn { service: "ssm", resource: &format!("parameter/{name}"), ..self.0 }.to_string()
     }
 }
 

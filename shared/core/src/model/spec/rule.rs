@@ -167,13 +167,17 @@ pub struct AddRemove {
 #[serde(deny_unknown_fields)]
 pub struct WaitTarget {
     /// 95% of jobs start within this time.
-    #[serde(default = "Span::seconds::<120>")]
+    #[serde(default = "default_wait")]
     pub wait: Span,
     /// A first guess of the mean job time, until it has been measured.
     pub job_time: Option<Span>,
     /// The cap on spare workers: the most time that they may stand idle, as a multiple of the time that jobs run.
     #[serde(default = "default_spare_cap")]
     pub spare_cap: f64,
+}
+
+pub fn default_wait() -> Span {
+    Span::seconds::<120>()
 }
 
 fn default_spare_cap() -> f64 {
