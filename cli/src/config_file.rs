@@ -43,7 +43,8 @@ impl ConfigFile {
     }
 
     pub fn text(&self) -> Result<String> {
-        let (name, mut text) = (self.shown.display(), String::new());
+        let name = self.shown.display();
+        let mut text = String::new();
         File::open(&self.path)
             .and_then(|file| DecodeReaderBytes::new(file).take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
             .map_err(|error| {
@@ -71,7 +72,8 @@ impl ConfigFile {
 
     /// As [`Self::read_pools`], for the file's text.
     pub fn parse_pools(&self, text: &str) -> Result<Config> {
-        let (config, name) = (self.parse(text)?, self.shown.display());
+        let config = self.parse(text)?;
+        let name = self.shown.display();
         anyhow::ensure!(!config.pools.is_empty(), Usage(format!("{name} has no pools; add a [pools.NAME] table")));
         Ok(config)
     }

@@ -45,7 +45,8 @@ impl Args {
             return Err(Usage(format!("--at ({}) is in the future; give a time that has passed", utc(future))).into());
         }
         let subject = self.source.load(globals).await?.chosen(self.pool.as_slice())?;
-        let (store, name) = (subject.engine().await?.store(), &subject.name);
+        let store = subject.engine().await?.store();
+        let name = &subject.name;
         let pool = subject.config.pools.values().next().with_context(|| format!("{name} has no pools"))?;
 
         let last = PoolBook::new(store.clone(), pool).read().await?.state.last;
@@ -65,7 +66,8 @@ impl Args {
         earlier.reverse();
         earlier.truncate(EARLIER_SHOWN);
 
-        let (action, reason) = (decision.what(), decision.why());
+        let action = decision.what();
+        let reason = decision.why();
         let explanation = Explanation { pool: &pool.name, action, reason, decision: &decision, earlier: &earlier };
         output::result(globals.json, &explanation, || explanation.text(now))?;
         if self.at.is_none() && !status::is_fresh(&decision, pool, now) {
@@ -137,7 +139,8 @@ fn seen(summary: &Summary) -> [String; 2] {
         jobs += &format!("; jobs had waited {}", Friendly(age));
     }
     let fleet = summary.workers.map_or("an unknown number of workers".to_owned(), |workers| {
-        let (idle, desired) = (known(summary.idle), known(summary.desired));
+        let idle = known(summary.idle);
+        let desired = known(summary.desired);
         format!("{} ({booting} booting, {idle} idle, {draining} draining); desired size {desired}", Workers(workers))
     });
     [jobs, fleet]

@@ -44,7 +44,8 @@ pub fn commands(label: impl Display, lines: impl IntoIterator<Item = impl Displa
 }
 
 fn labelled(label: impl Display, lines: impl IntoIterator<Item = impl Display>, width: usize) -> String {
-    let (label, mut text) = (label.to_string(), String::new());
+    let label = label.to_string();
+    let mut text = String::new();
     for line in lines {
         for part in wrap(&printable(&line.to_string()), width) {
             let label = if text.is_empty() { label.as_str() } else { "" };
@@ -73,7 +74,9 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header.to_vec());
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt() + "\n"
 }
 

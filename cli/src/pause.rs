@@ -1,4 +1,4 @@
-//! `headcount pause` and `resume`. The order is kept in the state, where the next tick finds it.
+//! `headcount pause` and `resume`. The pause is kept in the state, where the next tick finds it.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -45,7 +45,7 @@ struct Answer {
     pool: String,
     was_paused: bool,
     pause: Option<Pause>,
-    /// Whether a run has lately ticked the pool with this state, and so will see the order.
+    /// Whether a run has lately ticked the pool with this state, and so will see the pause.
     ticking: bool,
     error: Option<Failure>,
 }
@@ -63,19 +63,20 @@ impl Args {
         }
         let subject = self.pools.load(globals).await?;
         for (pool, size) in subject.config.pools.values().filter_map(|pool| Some((pool, self.size?))) {
-            let (name, max) = (&pool.name, pool.max.0);
+            let name = &pool.name;
+            let max = pool.max.0;
             ensure!(
                 size <= max,
                 Usage(format!("--size ({size}) exceeds the max of pool {name:?} ({max}); lower it or raise max"))
             );
         }
-        order(&subject, Some(Pause { size: self.size, until }), globals).await
+        apply(&subject, Some(Pause { size: self.size, until }), globals).await
     }
 }
 
 impl Pools {
     pub async fn resume(self, globals: &Globals) -> Result<ExitCode> {
-        order(&self.load(globals).await?, None, globals).await
+        apply(&self.load(globals).await?, None, globals).await
     }
 
     pub async fn load(&self, globals: &Globals) -> Result<Subject> {
@@ -84,21 +85,20 @@ impl Pools {
     }
 }
 
-async fn order(subject: &Subject, pause: Option<Pause>, globals: &Globals) -> Result<ExitCode> {
+async fn apply(subject: &Subject, pause: Option<Pause>, globals: &Globals) -> Result<ExitCode> {
     let engine = subject.engine().await?;
     let answers = each_pool(&engine, async |connected| {
         let pool = connected.pool.name.clone();
-        match write(&engine, connected, pause).await {
-            Ok((was_paused, ticking)) => Answer { pool, was_paused, pause, ticking, error: None },
-            Err(failure) => Answer { pool, was_paused: false, pause: None, ticking: false, error: Some(failure) },
-        }
+        let failed = |failure| Answer { pool, was_paused: false, pause: None, ticking: false, error: Some(failure) };
+        set_pause(&engine, connected, pause).await.unwrap_or_else(failed)
     })
     .await;
     let line = |answer: &Answer| {
         let said = match (&answer.error, answer.pause) {
             (Some(failure), _) => format!("failed: {}", printable(&failure.message)),
             (None, Some(pause)) => describe(pause),
-            (None, None) => if answer.was_paused { "resumed" } else { "was not paused" }.to_owned(),
+            (None, None) if answer.was_paused => "resumed".to_owned(),
+            (None, None) => "was not paused".to_owned(),
         };
         format!("{}: {said}\n", answer.pool)
     };
@@ -109,14 +109,14 @@ async fn order(subject: &Subject, pause: Option<Pause>, globals: &Globals) -> Re
     Ok(exit_code(answers.iter().all(|answer| answer.error.is_none())))
 }
 
-/// Returns whether the pool was paused, and whether it is being ticked.
-async fn write(engine: &Engine, connected: &Connected, pause: Option<Pause>) -> Result<(bool, bool), Failure> {
-    let (book, now) = (PoolBook::new(engine.store(), &connected.pool), Timestamp::now());
+async fn set_pause(engine: &Engine, connected: &Connected, pause: Option<Pause>) -> Result<Answer, Failure> {
+    let book = PoolBook::new(engine.store(), &connected.pool);
+    let now = Timestamp::now();
     let before = book.read().await?;
     if pause != before.pause {
         book.set_pause(pause).await?;
     }
-    // A tick that began before the order has not seen it, and could undo what the operator does next.
+    // A tick that began before the pause has not seen it, and could undo what the operator does next.
     let tick = book.lease_holder(now).await?;
     let mut polls = 0;
     while pause.is_some() && tick.is_some() && book.lease_holder(Timestamp::now()).await? == tick {
@@ -127,7 +127,13 @@ async fn write(engine: &Engine, connected: &Connected, pause: Option<Pause>) -> 
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     let ticking = before.state.last.is_some_and(|last| status::is_fresh(&last, &connected.pool, now));
-    Ok((before.pause.is_some_and(|pause| pause.holds_at(now)), ticking || tick.is_some()))
+    Ok(Answer {
+        pool: connected.pool.name.clone(),
+        was_paused: before.pause.is_some_and(|pause| pause.holds_at(now)),
+        pause,
+        ticking: ticking || tick.is_some(),
+        error: None,
+    })
 }
 
 pub fn describe(pause: Pause) -> String {

@@ -66,14 +66,17 @@ impl Args {
 
     fn read(&self, file: &ConfigFile) -> Result<Config> {
         let config = file.read_pools()?;
-        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in config.warnings() {
+            tracing::warn!("{warning}");
+        }
         Ok(Config { listen: self.listen.or(config.listen), ..config })
     }
 
     async fn serve(&self, connector: Connector, file: &ConfigFile) -> Result<ExitCode> {
         // Before anything else, so that an early signal does not kill the process in the middle of a tick.
         let mut hangup = signal(SignalKind::hangup())?;
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let mut told_to_stop = async || {
             tokio::select! {
                 _ = interrupt.recv() => {}

@@ -31,14 +31,15 @@ pub struct Args {
 impl Args {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let file = ConfigFile::named(globals)?;
-        let (config, name) = (file.read()?, file.name().display());
+        let config = file.read()?;
+        let name = file.name().display();
         let is_empty = config.pools.is_empty() && config.profiles.is_empty();
         ensure!(!is_empty, Usage(format!("{name} has no pools and no profiles; add a [profiles.NAME] table")));
         let time = self.at.unwrap_or_else(Timestamp::now);
         let openings: BTreeMap<_, _> = config.profiles.iter().map(|(name, profile)| (name, profile.at(time))).collect();
         output::result(globals.json, &openings, || {
             let line = |(name, profile): (&String, &Arc<Profile>)| {
-                format!("{}: {}\n", printable(name), standing(profile, time))
+                format!("{}: {}\n", printable(name), describe_at(profile, time))
             };
             let text =
                 if self.at.is_some() { config.profiles.iter().map(line).collect() } else { weeks(&config, time) };
@@ -49,7 +50,7 @@ impl Args {
 }
 
 /// What the profile allows at `time`, and until when.
-fn standing(profile: &Profile, time: Timestamp) -> String {
+fn describe_at(profile: &Profile, time: Timestamp) -> String {
     let opening = profile.at(time);
     if !opening.admits_jobs() {
         return profile.next_opening(time).map_or("closed, and never opens".into(), |at| format!("closed until {at}"));
@@ -84,16 +85,22 @@ fn weeks(config: &Config, now: Timestamp) -> String {
             profile.node_group.as_ref().map_or("every worker".to_owned(), |group| format!("node group {group}"));
         let queues = users.get(name.as_str()).map_or("no queue".to_owned(), |queues| queues.join(", "));
         let about = printable(&format!("{}, on {group}, for {queues}", profile.time_zone));
-        let legend = |period| (profile.opening(Some(period)).admits_jobs(), caps(profile.opening(Some(period))));
-        let (title, week) = (style(printable(name)).bold(), week(&profile.periods, legend));
-        pictures.push(format!("{title}: {about}\n{week}  Now {}.\n", standing(profile, now)));
+        let legend = |period| {
+            let opening = profile.opening(Some(period));
+            Legend { is_drawn: opening.admits_jobs(), allows: caps(opening) }
+        };
+        let title = style(printable(name)).bold();
+        let week = week(&profile.periods, legend);
+        pictures.push(format!("{title}: {about}\n{week}  Now {}.\n", describe_at(profile, now)));
     }
     for (pool, schedule) in config.pools.values().filter_map(|pool| Some((pool, pool.schedule.as_ref()?))) {
         let legend = |period: usize| {
             let (min, max) = schedule.periods[period].bounds(pool.min.0, pool.max.0);
-            (true, format!("{min} to {max} workers"))
+            Legend { is_drawn: true, allows: format!("{min} to {max} workers") }
         };
-        let (title, zone, week) = (style(&pool.name).bold(), &schedule.time_zone, week(&schedule.periods, legend));
+        let title = style(&pool.name).bold();
+        let zone = &schedule.time_zone;
+        let week = week(&schedule.periods, legend);
         pictures.push(format!(
             "pool {title}: {zone}\n{week}  {CLOSED} otherwise {} to {} workers\n",
             pool.min.0, pool.max.0
@@ -102,14 +109,19 @@ fn weeks(config: &Config, now: Timestamp) -> String {
     pictures.join("\n")
 }
 
-/// `legend` says whether a period is drawn, and what it allows.
-fn week<'a, P>(periods: &'a [P], legend: impl Fn(usize) -> (bool, String)) -> String
+/// One period's line under the picture.
+struct Legend {
+    is_drawn: bool,
+    allows: String,
+}
+
+fn week<'a, P>(periods: &'a [P], legend: impl Fn(usize) -> Legend) -> String
 where
     &'a P: Into<Hours>,
 {
-    let (drawn, allows): (Vec<bool>, Vec<String>) = (0..periods.len()).map(legend).unzip();
+    let legends: Vec<Legend> = (0..periods.len()).map(legend).collect();
     let hours: Vec<Hours> = periods.iter().map(Into::into).collect();
-    let mark = |period: usize| if drawn[period] { MARKS[period % MARKS.len()] } else { CLOSED };
+    let mark = |period: usize| if legends[period].is_drawn { MARKS[period % MARKS.len()] } else { CLOSED };
     let mut text = format!("      {}24\n", (0..24).step_by(3).map(|hour| format!("{hour:<6}")).collect::<String>());
     for (midnight, day) in (0..).step_by(MINUTES_PER_DAY as usize).zip(DAYS) {
         let cell = |from: u32| {
@@ -118,7 +130,7 @@ where
                 hours.iter().map(|hours| hours.start.minutes).filter(|at| (from..from + MINUTES_PER_CELL).contains(at));
             let mut in_force =
                 [from].into_iter().chain(starts).filter_map(|at| period_at_minute(periods, midnight + at));
-            in_force.find(|&period| drawn[period]).map_or(CLOSED, mark)
+            in_force.find(|&period| legends[period].is_drawn).map_or(CLOSED, mark)
         };
         text += &format!(
             "  {day} {}\n",
@@ -126,7 +138,8 @@ where
         );
     }
     let hidden = hidden_periods(periods);
-    for (period, (Hours { days, start, end }, allows)) in hours.iter().zip(allows).enumerate() {
+    for (period, Hours { days, start, end }) in hours.iter().enumerate() {
+        let allows = &legends[period].allows;
         let hidden = if hidden.contains(&period) { " (hidden by earlier periods)" } else { "" };
         text += &format!("  {} {} {start}-{end}: {allows}{hidden}\n", mark(period), day_names(*days));
     }

@@ -56,7 +56,8 @@ impl Source {
 impl Subject {
     pub fn of_file(globals: &Globals) -> Result<Self> {
         let file = ConfigFile::enter(globals)?;
-        let (config, name) = (file.read_pools()?, file.name().display().to_string());
+        let config = file.read_pools()?;
+        let name = file.name().display().to_string();
         Ok(Self { config, stack: None, name, connector: globals.account.connector() })
     }
 

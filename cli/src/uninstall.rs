@@ -64,7 +64,8 @@ async fn hand_back(engine: &Engine, connected: &Connected) -> Result<Vec<Outcome
         match engine.leave(connected).await {
             Err(held) if held.kind == FailureKind::NotYet => {
                 if waiting_for.as_ref() != Some(&held) {
-                    let (pool, what) = (&connected.pool.name, printable(&held.message));
+                    let pool = &connected.pool.name;
+                    let what = printable(&held.message);
                     output::remark(format!(
                         "{pool}: waiting, as {what}. Leave this running: without it the hook lets go within 30 minutes"
                     ));

@@ -47,13 +47,13 @@ fn missing(Simulation { principal, refusals, .. }: &Simulation) -> Vec<Advice> {
     }
     let advise = |((resource, certain), actions): ((&String, bool), Vec<&str>)| {
         let calls = format!("{} on {resource}", actions.join(", "));
-        match certain {
-            true => Advice::error(format!("{principal} may not call {calls}"), "allow that in its IAM policy"),
-            false => Advice::warning(
-                format!("IAM's simulator cannot confirm that {principal} may call {calls}"),
-                "allow that, unless a condition, a narrower statement or the resource's own policy already does",
-            ),
+        if certain {
+            return Advice::error(format!("{principal} may not call {calls}"), "allow that in its IAM policy");
         }
+        Advice::warning(
+            format!("IAM's simulator cannot confirm that {principal} may call {calls}"),
+            "allow that, unless a condition, a narrower statement or the resource's own policy already does",
+        )
     };
     by_resource.into_iter().map(advise).collect()
 }

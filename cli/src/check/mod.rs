@@ -39,8 +39,10 @@ impl Args {
             Report::new(vec![configuration(&file.name().display().to_string(), &file.read_pools()?)], Vec::new())
         } else {
             let subject = self.source.load(globals).await?;
-            let (mut sections, costs) = (vec![configuration(&subject.name, &subject.config)], account::costs(&subject));
-            sections[0].add(unwritable_state(&subject.config.state));
+            let mut of_file = configuration(&subject.name, &subject.config);
+            of_file.add(unwritable_state(&subject.config.state));
+            let costs = account::costs(&subject);
+            let mut sections = vec![of_file];
             let subject = subject.only(&self.pools)?;
             let (pools, permissions) = tokio::join!(check_pools(&subject), account::permissions(&subject));
             sections.extend(pools?.into_iter().chain(permissions));

@@ -82,9 +82,10 @@ impl Report {
         parts.push(format!("{}, {}.\n", count(self.errors, "error"), count(self.warnings, "warning")));
         for Cost { run, estimate } in &self.costs {
             let title = style(format!("What Headcount costs {run}")).bold();
-            let lines = match estimate.items.is_empty() {
-                true => "  $0 a month, as it makes no billed call to AWS\n".to_owned(),
-                false => estimate.to_string().lines().map(|line| format!("  {line}\n")).collect(),
+            let lines = if estimate.items.is_empty() {
+                "  $0 a month, as it makes no billed call to AWS\n".to_owned()
+            } else {
+                estimate.to_string().lines().map(|line| format!("  {line}\n")).collect()
             };
             parts.push(format!("{title}\n{lines}"));
         }

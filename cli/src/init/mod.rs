@@ -79,7 +79,8 @@ impl Args {
 
 impl Written<'_> {
     fn text(&self, Answers { pool, stack, workers, .. }: &Answers, globals: &Globals) -> String {
-        let (config, sam_config) = (self.config.display(), self.sam_config.display());
+        let config = self.config.display();
+        let sam_config = self.sam_config.display();
         let checked: String = self.checked.iter().map(Section::text).collect();
         let account = globals.account.flags();
         let file = format!("--config {}", shell_words::quote(&config.to_string()));

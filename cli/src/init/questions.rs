@@ -84,51 +84,36 @@ pub struct Asker<'a> {
 
 impl Asker<'_> {
     pub async fn ask(&self, given: Given) -> Result<Answers> {
-        let (queue, group) = (self.queue(given.queue).await?, self.group(given.group).await?);
-        let wait = self.value(
-            given.wait,
-            "--wait",
-            "Start 95% of jobs within",
-            default_wait().to_string(),
-            |wait: &String| {
-                parse_duration(wait)
-                    .and_then(|wait| if wait.is_zero() { Err("give more than zero".into()) } else { Ok(()) })
-            },
-        )?;
-        // SAM would cut it at a space.
-        let wait = format!("{:#}", SignedDuration::try_from(parse_duration(&wait).map_err(Usage)?)?).replace(' ', "");
-        let workers = match given.workers {
-            Some(mode) => mode,
-            None => {
-                let choices = WorkerMode::CHOICES.map(|(mode, meaning)| format!("{meaning} ({mode})"));
-                // No choice is made beforehand, so Enter alone takes none.
-                let chosen =
-                    select("A wrong answer can end running jobs. Which is true of your workers?", &choices, None)?;
-                WorkerMode::CHOICES[chosen].0.to_owned()
+        let queue = self.queue(given.queue).await?;
+        let group = self.group(given.group).await?;
+        let wait = self.wait(given.wait)?;
+        let workers = given.workers.map_or_else(ask_workers, Ok)?;
+        let question = "Jobs that one worker runs at once";
+        let slots =
+            self.value(given.slots, "--slots", question, DEFAULT_SLOTS, |&slots| within(slots, 1, MAX_SLOTS))?;
+        let check_min = |&min: &u32| within(min, 0, MAX_WORKERS_PER_POOL);
+        let min = self.value(given.min, "--min", "Fewest workers", group.min, check_min)?;
+        let check_max = |&max: &u32| {
+            if max < group.desired {
+                return Err(format!("the group already has {}; use at least that", Workers(group.desired)));
             }
+            within(max, min, MAX_WORKERS_PER_POOL)
         };
-        let within = |least: u32, most: u32| {
-            move |value: &u32| {
-                if (least..=most).contains(value) { Ok(()) } else { Err(format!("use {least} to {most}")) }
-            }
-        };
-        let slots = self.value(
-            given.slots,
-            "--slots",
-            "Jobs that one worker runs at once",
-            DEFAULT_SLOTS,
-            within(1, MAX_SLOTS),
-        )?;
-        let min = self.value(given.min, "--min", "Fewest workers", group.min, within(0, MAX_WORKERS_PER_POOL))?;
         let default_max = group.max.max(min).clamp(1, MAX_WORKERS_PER_POOL);
-        let max = self.value(given.max, "--max", "Most workers", default_max, |max| match *max < group.desired {
-            true => Err(format!("the group already has {}; use at least that", Workers(group.desired))),
-            false => within(min, MAX_WORKERS_PER_POOL)(max),
-        })?;
+        let max = self.value(given.max, "--max", "Most workers", default_max, check_max)?;
         let pool = given.pool.unwrap_or_else(|| sqs_queue_name(&queue).trim_end_matches(".fifo").to_owned());
         let stack = format!("headcount-{}", pool.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
         let stack = stack[..stack.len().min(STACK_NAME_CHARS)].to_owned();
         Ok(Answers { pool, stack, queue, group: group.name, wait, workers, min, max, slots })
+    }
+
+    fn wait(&self, given: Option<String>) -> Result<String> {
+        let check =
+            |wait: &String| if parse_duration(wait)?.is_zero() { Err("give more than zero".into()) } else { Ok(()) };
+        let wait = self.value(given, "--wait", "Start 95% of jobs within", default_wait().to_string(), check)?;
+        let wait = SignedDuration::try_from(parse_duration(&wait).map_err(Usage)?)?;
+        // SAM would cut it at a space.
+        Ok(format!("{wait:#}").replace(' ', ""))
     }
 
     async fn queue(&self, given: Option<String>) -> Result<String> {
@@ -193,12 +178,26 @@ impl Asker<'_> {
     }
 }
 
+fn within(value: u32, least: u32, most: u32) -> Result<(), String> {
+    if (least..=most).contains(&value) { Ok(()) } else { Err(format!("use {least} to {most}")) }
+}
+
+fn ask_workers() -> Result<String> {
+    let choices = WorkerMode::CHOICES.map(|(mode, meaning)| format!("{meaning} ({mode})"));
+    // No choice is made beforehand, so Enter alone takes none.
+    let chosen = select("A wrong answer can end running jobs. Which is true of your workers?", &choices, None)?;
+    Ok(WorkerMode::CHOICES[chosen].0.to_owned())
+}
+
 fn select(question: &str, choices: &[String], default: Option<usize>) -> Result<usize> {
     let theme = ColorfulTheme::default();
     // The prompt hides the cursor, and Ctrl-C would otherwise end the process before it is shown again.
     let _interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    let menu = Select::with_theme(&theme).with_prompt(question).items(choices).max_length(CHOICES_SHOWN);
-    let chosen = default.into_iter().fold(menu, Select::default).interact_opt();
+    let mut menu = Select::with_theme(&theme).with_prompt(question).items(choices).max_length(CHOICES_SHOWN);
+    if let Some(default) = default {
+        menu = menu.default(default);
+    }
+    let chosen = menu.interact_opt();
     console::Term::stderr().show_cursor()?;
     chosen.ok().flatten().ok_or_else(|| anyhow::anyhow!("cancelled; nothing was written"))
 }

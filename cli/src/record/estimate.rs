@@ -51,7 +51,8 @@ impl Totals {
 
 /// The mean job time for each of the minutes, so that a change over the day or the week is kept.
 pub fn job_seconds(minutes: &[Traffic]) -> Option<Vec<f64>> {
-    let (mut ends, mut stretch) = (Vec::new(), Totals::default());
+    let mut ends = Vec::new();
+    let mut stretch = Totals::default();
     for (index, minute) in minutes.iter().enumerate() {
         stretch = stretch.and(minute, MINUTE);
         if stretch.is_enough() {

@@ -142,7 +142,8 @@ impl Args {
             Usage(format!("{total} jobs are more than a trace may hold ({MAX_JOBS}); shorten --last"))
         );
         // Seeded, so that the same history gives the same trace.
-        let (mut random, mut jobs) = (fastrand::Rng::with_seed(0), Vec::with_capacity(total));
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut jobs = Vec::with_capacity(total);
         for (name, history) in histories.iter().filter(|(_, history)| history.iter().any(|minute| sent(minute) > 0)) {
             let history = &history[first..];
             let given = self.job_time.map(|time| vec![time.as_secs_f64(); history.len()]);

@@ -57,7 +57,8 @@ pub fn decision_line(Decision { at_s, plan, .. }: Decision) -> Option<String> {
     let changes = plan.actions.iter().filter(|action| action.shrinks() || action.worker().is_none());
     let actions: Vec<String> = changes.map(ToString::to_string).collect();
     (!actions.is_empty()).then(|| {
-        let (seen, reasons) = (&plan.summary, plan.reasons.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let seen = &plan.summary;
+        let reasons = plan.reasons.iter().map(ToString::to_string).collect::<Vec<_>>();
         let line = json!({
             "at_s": at_s, "waiting": seen.waiting, "running": seen.running, "workers": seen.workers,
             "actions": actions, "reasons": reasons,

@@ -164,7 +164,8 @@ impl Args {
 
     /// The pool's own run and, if they are to be written, its decisions.
     fn replay(&self, study: &Study) -> Result<(Run, String)> {
-        let (mut progress, mut decisions) = (Progress::new(study, study.pool.rule.kind()), String::new());
+        let mut progress = Progress::new(study, study.pool.rule.kind());
+        let mut decisions = String::new();
         let run = replay_watched(study.trace, study.pool, study.setup, &mut |decision| {
             progress.show(decision);
             if self.files.decisions_out.is_some() {
@@ -214,7 +215,8 @@ impl Progress {
         self.bar.set_position(decision.jobs_done as u64);
         if self.bar.is_hidden() && self.bar.elapsed().as_secs() / Self::SECONDS_BETWEEN_LINES > self.lines {
             self.lines += 1;
-            let (name, jobs) = (self.bar.message(), self.bar.length().unwrap_or_default());
+            let name = self.bar.message();
+            let jobs = self.bar.length().unwrap_or_default();
             output::remark(format_args!("Replaying {name}: {} of {jobs} jobs", decision.jobs_done));
         }
     }
@@ -223,7 +225,8 @@ impl Progress {
 fn describe(title: &str, study: &Study, findings: &Findings, notes: &[String]) -> String {
     let Row { score, target_wait_s, on_target, cost, idle_cost, .. } = &findings.own;
     let [p50, p95, p99, max, target] = [score.p50_s, score.p95_s, score.p99_s, score.max_s, *target_wait_s].map(span);
-    let (hours, launches) = (amount(score.paid_s / 3600.0, 1), amount(score.launches as f64, 0));
+    let hours = amount(score.paid_s / 3600.0, 1);
+    let launches = amount(score.launches as f64, 0);
     let cost = cost.zip(*idle_cost).map(|(all, idle)| format!("{}, of which {} idle", amount(all, 2), amount(idle, 2)));
     let mut text = [
         output::field("Trace", [format!("{title}: {}", study.describe_trace())]),

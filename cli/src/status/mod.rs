@@ -39,10 +39,14 @@ pub struct Args {
 impl Args {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
         let subject = self.source.load(globals).await?.only(&self.pools)?;
-        let (engine, is_it_running) = (subject.engine().await?, subject.is_it_running());
-        let draw = |pools: &[PoolStatus]| match pools.len() > IN_FULL && self.pools.is_empty() {
-            true => picture::table(pools, &is_it_running),
-            false => pools.iter().map(|pool| picture::in_full(pool, &is_it_running)).collect::<Vec<_>>().join("\n"),
+        let engine = subject.engine().await?;
+        let is_it_running = subject.is_it_running();
+        let draw = |pools: &[PoolStatus]| {
+            if pools.len() > IN_FULL && self.pools.is_empty() {
+                return picture::table(pools, &is_it_running);
+            }
+            let pictures: Vec<String> = pools.iter().map(|pool| picture::in_full(pool, &is_it_running)).collect();
+            pictures.join("\n")
         };
         let every = self.every.max(Duration::from_millis(500));
         loop {
@@ -73,7 +77,8 @@ impl Args {
 fn frame(title: &str, body: &str) -> String {
     let text = format!("{}\n\n{body}", style(title).dim());
     let Some((rows, columns)) = Term::stdout().size_checked() else { return text + "\n" };
-    let (room, lines) = (usize::from(rows).saturating_sub(2), text.lines().count());
+    let room = usize::from(rows).saturating_sub(2);
+    let lines = text.lines().count();
     let fit = |line| format!("{}\x1b[K\n", console::truncate_str(line, usize::from(columns).saturating_sub(1), "…"));
     let more = if lines > room {
         format!("… {} more lines; name the pools to watch\x1b[K\n", lines - room)

@@ -65,7 +65,9 @@ pub(crate) fn file<K: Kinds>(file: File, origin: Origin) -> Result<Config<K>, Co
             claims.add(&settings, fleet, &budgets, problems);
             backends.insert(name.clone(), Arc::new(reached_by));
             match settings.check() {
-                Ok(pool) => pools.extend([(name.clone(), pool)]),
+                Ok(pool) => {
+                    pools.insert(name.clone(), pool);
+                }
                 Err(found) => problems.0.extend(found),
             }
         });

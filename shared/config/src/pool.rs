@@ -35,12 +35,14 @@ impl<K: Kinds> Reader<'_, K> {
         table: PoolTable,
         problems: &mut Problems,
     ) -> Result<(PoolSettings, Backends<K>), Problem> {
-        let (fleet, fleet_settings) = self.fleet(name, table.fleet.0).map_err(|it| it.within(Step::key("fleet")))?;
+        let fleet = self.fleet(name, table.fleet.0);
+        let (fleet, fleet_settings) = fleet.map_err(|problem| problem.within(Step::key("fleet")))?;
         let mut queues = Vec::new();
         for (index, queue) in table.queues.into_iter().enumerate() {
-            queues.push(self.queue(queue.0).map_err(|it| it.within(Step::Item { list: "queues", index }))?);
+            queues.push(self.queue(queue.0).map_err(|problem| problem.within(Step::Item { list: "queues", index }))?);
         }
-        let rule = table.rule.map_or_else(|| Ok(Rule::default()), rule).map_err(|it| it.within(Step::key("rule")))?;
+        let rule = table.rule.map(rule).transpose().map_err(|problem| problem.within(Step::key("rule")))?;
+        let rule = rule.unwrap_or_default();
         let workers = table.workers.ok_or_else(workers_missing)?;
 
         problems.within(Step::key("fleet"), |problems| fleet_settings.check(problems));
@@ -48,7 +50,8 @@ impl<K: Kinds> Reader<'_, K> {
         let first_queues = &queues[..queues.len().min(MAX_QUEUES_PER_POOL)];
         check_queues(first_queues, workers, problems);
         let lanes = self.lanes(first_queues, problems);
-        let (queues, queue_settings): (Vec<_>, Vec<_>) = queues.into_iter().map(|it| (it.spec, it.settings)).unzip();
+        let (queues, queue_settings): (Vec<_>, Vec<_>) =
+            queues.into_iter().map(|queue| (queue.spec, queue.settings)).unzip();
         if let Some(address) = &table.audit_queue {
             K::check_audit_queue(address, &queue_settings, problems);
         }

@@ -40,7 +40,8 @@ pub(crate) async fn reach_all(engine: &Engine) -> Result<(), Failure> {
 /// Fails as the first pool does.
 async fn each_pool(engine: &Engine, check: impl AsyncFn(&Connected) -> Result<(), Failure>) -> Result<(), Failure> {
     let named = async |connected: &Connected| check(connected).await.map_err(|failure| in_pool(connected, failure));
-    let results: Vec<_> = stream::iter(engine.pools()).map(|it| named(it)).buffered(POOLS_AT_ONCE).collect().await;
+    let results: Vec<_> =
+        stream::iter(engine.pools()).map(|connected| named(connected)).buffered(POOLS_AT_ONCE).collect().await;
     results.into_iter().collect()
 }
 

@@ -64,7 +64,8 @@ impl InForce {
         }
         let parse =
             |toml: &Option<String>| toml.as_deref().map(Config::parse_stored).transpose().map_err(Failure::refused);
-        let (old, new) = (parse(&self.toml)?, parse(&toml)?);
+        let old = parse(&self.toml)?;
+        let new = parse(&toml)?;
         if let Some(new) = &new {
             admission::check(&stack.connect(new).await?, new, old.as_ref(), &stack.id).await?;
         }
@@ -93,16 +94,17 @@ impl InForce {
         let now = stack.clock.now().as_second();
         let leaves = stream::iter(notes.leaving.clone()).map(|leaving| leave(stack, leaving));
         let results: Vec<Result<(), Failure>> = leaves.buffered(POOLS_AT_ONCE).collect().await;
-        let unfinished = notes
-            .leaving
-            .iter()
-            .zip(&results)
-            .filter(|(leaving, result)| result.is_err() || now - leaving.since < LONGEST_RUN_S);
-        let leaving: Vec<Leaving> = unfinished.map(|(leaving, _)| leaving.clone()).collect();
+        let mut leaving = Vec::new();
+        for (fleet, result) in notes.leaving.iter().zip(&results) {
+            if result.is_err() || now - fleet.since < LONGEST_RUN_S {
+                leaving.push(fleet.clone());
+            }
+        }
         if leaving != notes.leaving {
             self.store(stack, self.toml.clone(), Notes { leaving, ..notes }).await?;
         }
         let failures = results.into_iter().filter_map(Result::err);
+        // A real failure comes before a wait.
         failures.min_by_key(|failure| failure.kind == FailureKind::NotYet).map_or(Ok(()), Err)
     }
 

@@ -37,7 +37,8 @@ impl Batch {
     }
 
     pub fn add_reading(&mut self, pool: &Pool, summary: &Summary) {
-        let (pool, count) = (Some(pool), |jobs: Option<u64>| jobs.map(|jobs| jobs as f64));
+        let pool = Some(pool);
+        let count = |jobs: Option<u64>| jobs.map(|jobs| jobs as f64);
         self.add(pool, "JobsWaiting", count(summary.waiting));
         self.add(pool, "JobsRunning", count(summary.running));
         self.add(pool, "JobsDelayed", count(summary.delayed));
@@ -60,8 +61,11 @@ impl Batch {
     pub fn add_ticks(&mut self, pool: &Pool, ticks: &[&PoolReport], has_dashboard: bool) {
         let decisions: Vec<&Decision> = ticks.iter().filter_map(|tick| tick.decision.as_ref()).collect();
         let beat = ticks.iter().any(|tick| tick.is_heartbeat());
-        let (price, pool) = (pool.hourly_price.map(|price| price.0), Some(pool));
-        self.add(pool, "Heartbeat", (beat || ticks.iter().any(|tick| tick.failed())).then_some(f64::from(beat)));
+        let price = pool.hourly_price.map(|price| price.0);
+        let pool = Some(pool);
+        if beat || ticks.iter().any(|tick| tick.failed()) {
+            self.add(pool, "Heartbeat", f64::from(beat));
+        }
         let Some(last) = decisions.last().map(|decision| &decision.summary) else { return };
         self.add(pool, "Workers", last.workers.map(f64::from));
         self.add(pool, "WorkersWanted", last.wanted.map(f64::from));

@@ -142,6 +142,13 @@ async fn the_warnings_are_what_check_finds() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_warnings_include_what_no_back_end_can_see() -> Result<()> {
+    let world = World::deployed(0, &[("TargetWait", "30s")]).await?;
+    assert_says(&world.stack.template.value_of("Adoption.Warnings"), "wait (30s) is shorter than a boot");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_new_permission_is_given_most_of_the_functions_time_to_spread() -> Result<()> {
     let mut world = World::new(1).await?;
     // A quarter of the time stands for over a minute of the real function's.

@@ -26,9 +26,11 @@ pub(super) async fn install(
     end: Instant,
 ) -> Result<Attributes, Failure> {
     let (toml, file_problem) = retry(end, async || put_in_force(stack, source, network).await).await?;
-    let mut notices = Vec::from_iter(file_problem.map(|it| format!("the last good configuration stays: {it}")));
+    let mut notices = Vec::from_iter(file_problem.map(|why| format!("the last good configuration stays: {why}")));
     let engine = stack.engine(&toml).await?;
-    let groups = engine.pools().filter(|it| !it.pool.dry_run && it.pool.fleet.abilities.has_lasting_settings);
+    let groups = engine
+        .pools()
+        .filter(|connected| !connected.pool.dry_run && connected.pool.fleet.abilities.has_lasting_settings);
     for connected in groups.take(MOST_TAGGED) {
         let tag = Control::Owner(Some(stack.id.clone()));
         retry(end, async || timed(connected.fleet.configure(&tag)).await).await?;

@@ -38,7 +38,8 @@ pub async fn run(stack: &Stack, Invocation { event, deadline }: Invocation) -> R
     if answer(&event, &result).len() > MAX_ANSWER_BYTES {
         result = Err(Failure::refused("the parameters are too long for CloudFormation; put the pool in a ConfigFile"));
     }
-    let (request, resource) = (event["RequestType"].as_str(), event["LogicalResourceId"].as_str());
+    let request = event["RequestType"].as_str();
+    let resource = event["LogicalResourceId"].as_str();
     match &result {
         Ok(_) => tracing::info!(request, resource, "done"),
         Err(failure) => tracing::error!(request, resource, "{failure}"),
@@ -70,8 +71,14 @@ fn answer(event: &Value, result: &Result<Attributes, Failure>) -> String {
         answer[name] = event[name].clone();
     }
     match result {
-        Ok(attributes) => (answer["Status"], answer["Data"]) = ("SUCCESS".into(), json!(attributes)),
-        Err(failure) => (answer["Status"], answer["Reason"]) = ("FAILED".into(), brief(&failure.message).into()),
+        Ok(attributes) => {
+            answer["Status"] = "SUCCESS".into();
+            answer["Data"] = json!(attributes);
+        }
+        Err(failure) => {
+            answer["Status"] = "FAILED".into();
+            answer["Reason"] = brief(&failure.message).into();
+        }
     }
     answer.to_string()
 }

@@ -40,6 +40,8 @@ pub(super) async fn gather(
         let name = &stack.name;
         warnings.push(format!("only {inspected} of {all} pools were inspected; run `headcount check --stack {name}`"));
     }
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &warnings {
+        tracing::warn!("{warning}");
+    }
     if warnings.is_empty() { "none".to_owned() } else { brief(&warnings.join("\n")) }
 }

@@ -50,7 +50,9 @@ impl Days {
                 None => (day(text)?, day(text)?),
             },
         };
-        Some((0..=(last + 7 - first) % 7).fold(0, |days, step| days | 1 << ((first + step) % 7)))
+        // A range may wrap around the week's end, as in "fri-mon".
+        let last = if last < first { last + 7 } else { last };
+        Some((first..=last).map(|day| 1 << (day % 7)).sum())
     }
 }
 
@@ -93,7 +95,8 @@ impl ClockTime {
             [hour, minute] | [hour, minute, "00"] if minute.len() == 2 => (hour, minute),
             _ => return None,
         };
-        let (hour, minute) = (u32::from(hour.parse::<u8>().ok()?), u32::from(minute.parse::<u8>().ok()?));
+        let hour = u32::from(hour.parse::<u8>().ok()?);
+        let minute = u32::from(minute.parse::<u8>().ok()?);
         let hour = match half {
             Some(half) if (1..=12).contains(&hour) => hour % 12 + half,
             Some(_) => return None,

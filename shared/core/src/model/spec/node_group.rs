@@ -73,9 +73,11 @@ impl NodeGroup {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Prospect {
+    /// A new worker would be in the group.
     Joins,
     /// Only a launch can tell.
     Doubtful,
+    /// No new worker can be in the group.
     None,
 }
 

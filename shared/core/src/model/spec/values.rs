@@ -116,7 +116,10 @@ impl TryFrom<String> for Pattern {
 pub fn word<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
     let word = String::deserialize(from)?.trim().to_lowercase();
     let read = |word: String| -> Result<T, D::Error> { T::deserialize(word.into_deserializer()) };
-    read(word.replace(['_', ' '], "-")).or_else(|_| read(word.replace(['-', ' '], "_"))).or_else(|_| read(word))
+    let with_hyphens = word.replace(['_', ' '], "-");
+    let with_underscores = word.replace(['-', ' '], "_");
+    // The last error is the one that is shown, so it is for the word as written.
+    read(with_hyphens).or_else(|_| read(with_underscores)).or_else(|_| read(word))
 }
 
 pub fn some_word<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{ClockTime, Days, Zone};
-use crate::time::after;
+use crate::time::{MINUTE, after};
 
 const MINUTES_PER_DAY: u32 = 24 * 60;
 pub const MINUTES_PER_WEEK: u32 = 7 * MINUTES_PER_DAY;
@@ -25,7 +25,8 @@ pub struct Hours {
 impl Hours {
     /// Its length in minutes. An end that is not after the start is on the next day.
     fn length(&self) -> u32 {
-        let (start, end) = (self.start.minutes % MINUTES_PER_DAY, self.end.minutes);
+        let start = self.start.minutes % MINUTES_PER_DAY;
+        let end = self.end.minutes;
         if end > start { end - start } else { end + MINUTES_PER_DAY - start }
     }
 
@@ -102,9 +103,11 @@ where
     let mut at = now;
     while at < horizon {
         let position = into_week(zone, at);
-        let edge = edges.range(position.as_secs() as u32 / 60 + 1..).next().unwrap_or(&MINUTES_PER_WEEK);
-        let edge = after(at, Duration::from_secs(u64::from(*edge) * 60) - position);
-        at = zone.0.following(at).next().map_or(edge, |shift| shift.timestamp().min(edge));
+        let minute = position.as_secs() as u32 / 60;
+        let next_edge = *edges.range(minute + 1..).next().unwrap_or(&MINUTES_PER_WEEK);
+        let edge_at = after(at, next_edge * MINUTE - position);
+        // A change of the zone's offset moves the local clock, so look again there.
+        at = zone.0.following(at).next().map_or(edge_at, |shift| shift.timestamp().min(edge_at));
         if wanted(period_at(periods, zone, at)) {
             return Some(at);
         }
