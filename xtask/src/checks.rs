@@ -6,16 +6,16 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use headcount_testbed::{NOWHERE, Run, SafeEnv, Tool, cargo, target_dir, workspace_root};
 
-use crate::{build, run_all};
+use crate::{build, quick, run_all};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The checks to run [default: all]
+    /// The checks to run [default: all but quick]
     checks: Vec<Check>,
 }
 
-/// The quickest first.
-#[derive(Debug, Clone, Copy, ValueEnum)]
+/// In the order in which they run.
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 enum Check {
     Format,
     Templates,
@@ -25,12 +25,17 @@ enum Check {
     Dependencies,
     Clippy,
     Tests,
+    /// The part of `tests` that needs no server and no AWS SDK
+    Quick,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let checks = if self.checks.is_empty() { Check::value_variants() } else { &self.checks };
-        run_all(checks, |check| format!("{check:?}").to_lowercase(), |check| check.run())?;
+        let mut checks = self.checks;
+        if checks.is_empty() {
+            checks.extend(Check::value_variants().iter().filter(|&&check| check != Check::Quick));
+        }
+        run_all(&checks, |check| format!("{check:?}").to_lowercase(), |check| check.run())?;
         eprintln!("\nEvery check passed.");
         Ok(())
     }
@@ -53,6 +58,7 @@ impl Check {
                 cargo().args(["clippy", "--workspace", "--locked", "--all-targets", "--", "-D", "warnings"]).run()
             }
             Self::Tests => tests(),
+            Self::Quick => quick::run(),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The project's tasks: `cargo xtask demo`, `test`, `bench` and `dist`.
 //!
 //! Builds select the whole workspace, so that every task sees the same features and the AWS SDK is compiled once.
+//! The exception is `test quick`, which compiles none of it.
 
 mod bench;
 mod checks;
 mod dist;
 mod notices;
+mod quick;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
