@@ -15,7 +15,7 @@ use crate::{Intake, Orders, Status, Work};
 
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a worker runs on without its slots, where the next grant may well give them back: a stack's tick and a
-/// heartbeat. With `CAP_LEASE` it is less than `SILENT_AFTER`, so the scaler counts those slots as held all the while.
+/// heartbeat. With `CAP_EXPIRY` it is less than `SILENT_AFTER`, so the scaler counts those slots as held all the while.
 const GRANT_GRACE: Duration = Duration::from_secs(80);
 
 /// A worker's intake. Each call takes one step without waiting, and is repeated for as long as it is wanted.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{AgentRecord, CAP_LEASE, DRAIN_EXPIRY, Drain, Grant, Phase, Swap};
+use crate::{AgentRecord, CAP_EXPIRY, DRAIN_EXPIRY, Drain, Grant, Phase, Swap};
 
 /// What the agent may do for one queue just now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,10 +32,12 @@ pub struct Holding {
 /// are seen in the order in which they were written.
 #[derive(Debug, Clone, Default)]
 pub struct Gate {
+    /// The uptime at which it last saw the record.
     seen_at: Option<Duration>,
     drain: Option<Drain>,
     drain_seen_at: Duration,
     grant: Option<Grant>,
+    /// What the pool's terms say. `None` until they have been read.
     needs_grant: Option<bool>,
 }
 
@@ -49,7 +51,9 @@ impl Gate {
             // Should the grant be taken away, the pool's terms must be read again.
             self.needs_grant = None;
         }
-        (self.seen_at, self.drain, self.grant) = (Some(uptime), record.drain, record.grant.clone());
+        self.seen_at = Some(uptime);
+        self.drain = record.drain;
+        self.grant.clone_from(&record.grant);
     }
 
     /// Whether to read the pool's terms and pass them to [`Gate::saw_terms`].
@@ -88,26 +92,30 @@ impl Gate {
         let Some(lane) = grant.lane_of(queue) else {
             return Allowance { lane: None, share: 0, limit: 0 };
         };
-        let out_of_touch = self.seen_at.is_none_or(|seen| uptime.saturating_sub(seen) > CAP_LEASE);
-        let over = lane.until.is_some_and(|until| now >= until) || (lane.reserved.is_some() && out_of_touch);
-        let limit = if over { 0 } else { lane.limit };
+        let out_of_touch = self.seen_at.is_none_or(|seen| uptime.saturating_sub(seen) > CAP_EXPIRY);
+        let cap_has_expired = lane.reserved.is_some() && out_of_touch;
+        let period_is_over = lane.until.is_some_and(|until| now >= until);
+        let limit = if cap_has_expired || period_is_over { 0 } else { lane.limit };
         Allowance { lane: Some(Arc::clone(&lane.name)), share: lane.share.min(limit), limit }
     }
 
     /// The swap to try next, if any.
     pub fn next_swap(&self, holding: Holding, now: Timestamp, uptime: Duration) -> Option<Swap> {
-        let to = match self.drain {
-            None if self.is_open() && holding.wants_to_retire && !holding.exempt => {
-                // Never straight to `confirmed`: a write that timed out may land after work has resumed.
-                Some(Drain { volunteer: true, ..Drain::asked(now) })
-            }
-            None | Some(Drain { phase: Phase::Committed, .. }) => return None,
-            Some(_) if holding.exempt || uptime.saturating_sub(self.drain_seen_at) > DRAIN_EXPIRY => None,
-            Some(drain @ Drain { phase: Phase::Asked, .. }) if !holding.work => {
-                Some(Drain { phase: Phase::Confirmed, ..drain })
-            }
-            Some(_) => return None,
+        let Some(drain) = self.drain else {
+            // Never straight to `confirmed`: a write that timed out may land after work has resumed.
+            let offer = Drain { volunteer: true, ..Drain::asked(now) };
+            let volunteers = self.is_open() && holding.wants_to_retire && !holding.exempt;
+            return volunteers.then_some(Swap { from: None, to: Some(offer) });
         };
-        Some(Swap { from: self.drain, to })
+        if drain.is_committed() {
+            return None;
+        }
+        let has_expired = uptime.saturating_sub(self.drain_seen_at) > DRAIN_EXPIRY;
+        if holding.exempt || has_expired {
+            return Some(Swap { from: Some(drain), to: None });
+        }
+        let confirmed = Drain { phase: Phase::Confirmed, ..drain };
+        let confirms = drain.phase == Phase::Asked && !holding.work;
+        confirms.then_some(Swap { from: Some(drain), to: Some(confirmed) })
     }
 }

@@ -1,4 +1,7 @@
 //! How the scaler shares a worker's slots among a pool's queues.
+//!
+//! A lane is the queues that draw on the same slots: those of one profile, or a single queue with none. A cluster cap is
+//! a profile's limit on the slots of all workers together.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +11,12 @@ use serde::{Deserialize, Serialize};
 
 /// An agent that has not read its record for this long starts nothing under a cluster cap, so the scaler can be sure
 /// that a silent agent's use of the cap only falls.
-pub const CAP_LEASE: Duration = Duration::from_secs(90);
+pub const CAP_EXPIRY: Duration = Duration::from_secs(90);
 
 /// The slots that one agent may give to each lane. A queue that no lane lists is closed to it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
+    /// Rises with each change, so that a report can say which grant it obeys.
     pub serial: u64,
     pub lanes: Vec<LaneGrant>,
 }

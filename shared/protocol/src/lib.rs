@@ -14,7 +14,7 @@ pub mod time;
 pub use drain::{DRAIN_EXPIRY, Drain, Phase, SETTLE_TIME, Swap};
 pub use failure::{Failure, FailureKind};
 pub use gate::{Allowance, Gate, Holding};
-pub use grant::{CAP_LEASE, Grant, LaneGrant};
+pub use grant::{CAP_EXPIRY, Grant, LaneGrant};
 pub use report::{MAX_JOB_STARTS, Report, SILENT_AFTER};
 pub use tally::{Histogram, Tally, WAIT_EDGES, bucket_of};
 

@@ -40,7 +40,11 @@ impl Tally {
     }
 
     pub fn end(&mut self, ran: Duration, succeeded: bool) {
-        *(if succeeded { &mut self.completed } else { &mut self.failed }) += 1;
+        if succeeded {
+            self.completed += 1;
+        } else {
+            self.failed += 1;
+        }
         self.busy_ms += ran.as_millis() as u64;
     }
 
@@ -69,6 +73,8 @@ impl Histogram {
 
     fn add(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len().min(Self::BUCKETS)), 0);
-        self.0.iter_mut().zip(&other.0).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+        for (sum, count) in self.0.iter_mut().zip(&other.0) {
+            *sum = sum.saturating_add(*count);
+        }
     }
 }

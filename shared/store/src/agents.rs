@@ -19,7 +19,10 @@ pub fn agent_key(pool: &str, prefix: Option<&str>, worker: &str) -> String {
     prefix.map_or_else(|| format!("{pool}/{worker}"), |prefix| format!("{prefix}{worker}"))
 }
 
-/// An agent updates its own record and reads its pool's `terms#POOL` item, and needs no other access.
+/// An agent updates its own record and reads its pool's terms, and needs no other access.
+///
+/// The terms are the item `terms#POOL`, in which the scaler tells all of a pool's agents which fleet it steers, and
+/// whether they must wait for a grant.
 #[derive(Clone)]
 pub struct AgentBook(pub Arc<dyn Store>);
 
@@ -47,9 +50,11 @@ impl AgentBook {
     /// Commits a drain of a worker whose agent has never reported, unless it now has.
     pub async fn commit_unreported(&self, key: &str, drain: Drain) -> Result<bool, Failure> {
         let update = FORMAT.update().expect::<Report>("report", None).set("drain", Some(&drain));
-        Ok(update.expiring(after(drain.at, RECORD_KEPT)).write(&*self.0, key).await?.applied)
+        let updated = update.expiring(after(drain.at, RECORD_KEPT)).write(&*self.0, key).await?;
+        Ok(updated.applied)
     }
 
+    /// `None` takes the grant away.
     pub async fn grant(&self, key: &str, grant: Option<&Grant>, now: Timestamp) -> Result<(), Failure> {
         FORMAT.update().set("grant", grant).expiring(after(now, RECORD_KEPT)).write(&*self.0, key).await.map(drop)
     }
@@ -64,6 +69,7 @@ impl AgentBook {
         FORMAT.field(&get_one(&*self.0, &terms_key(pool)).await?, "fleet")
     }
 
+    /// `fleet` is the identity of the fleet.
     pub async fn publish_terms(&self, pool: &str, fleet: &str, needs_grant: bool) -> Result<(), Failure> {
         let update = FORMAT.update().set("needs_grant", Some(&needs_grant));
         update.set("fleet", Some(&fleet)).write(&*self.0, &terms_key(pool)).await.map(drop)

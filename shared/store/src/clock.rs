@@ -5,7 +5,7 @@ use std::time::Duration;
 use headcount_protocol::Failure;
 use jiff::Timestamp;
 
-/// The longest that one call of a back end may take. It is well inside the lease.
+/// The longest that one call of a back end may take. It is well inside a tick's lease on its pool.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 
 /// Puts [`CALL_TIMEOUT`] on a call.

@@ -14,12 +14,12 @@ use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 
-use self::loss::{Files, Loss, Mark};
+use self::loss::{DaemonLock, Files, Loss};
 use super::{Item, Store, Update, Updated};
 
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// The file's layout, kept in SQLite's `user_version`.
+/// The file's layout, kept in SQLite's `user_version`. Agents open the file too, and refuse a later layout.
 const LAYOUT: u32 = 1;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 /// About what one tick writes.
@@ -33,26 +33,32 @@ pub struct FileStore {
     path: PathBuf,
     database: Arc<Mutex<Database>>,
     /// Callers queue here, not on the blocking pool, which would start a thread for each.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    callers: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Debug, Default)]
 struct Database {
-    open: Option<(Connection, Files)>,
+    open: Option<Open>,
     lost: Option<Loss>,
-    is_daemons: bool,
-    mark: Option<Mark>,
+    for_daemon: bool,
+    daemon_lock: Option<DaemonLock>,
+}
+
+#[derive(Debug)]
+struct Open {
+    connection: Connection,
+    files: Files,
 }
 
 impl FileStore {
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), database: Arc::default(), turn: Arc::default() }
+        Self { path: path.into(), database: Arc::default(), callers: Arc::default() }
     }
 
     /// A store that takes no other file in place of one that it has lost, as going on with that would forget pauses and
     /// what there is to undo. For as long as it lives, other stores at this path then fail too, and say why.
     pub fn for_daemon(path: impl Into<PathBuf>) -> Self {
-        let database = Database { is_daemons: true, ..Database::default() };
+        let database = Database { for_daemon: true, ..Database::default() };
         Self { database: Arc::new(Mutex::new(database)), ..Self::new(path) }
     }
 
@@ -74,7 +80,7 @@ impl FileStore {
         &self,
         work: impl FnOnce(&mut Database, &Path) -> Fallible<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        let _turn = self.turn.lock().await;
+        let _turn = self.callers.lock().await;
         let store = self.clone();
         let task = tokio::task::spawn_blocking(move || {
             let mut database = store.database.lock().unwrap_or_else(PoisonError::into_inner);
@@ -104,7 +110,7 @@ impl FileStore {
 impl Database {
     /// Fails if the file has been lost, and otherwise returns whether there is one yet.
     fn check(&mut self, path: &Path) -> Fallible<bool> {
-        if let Some((_, files)) = &self.open {
+        if let Some(Open { files, .. }) = &self.open {
             let Some(loss) = files.loss()? else { return Ok(true) };
             self.abandon(path, loss);
         }
@@ -113,8 +119,8 @@ impl Database {
             Err(error) => error.kind() != ErrorKind::NotFound,
         };
         match self.lost {
-            Some(loss) if self.is_daemons || !exists => Err(loss.into()),
-            _ if Mark::names_another_file(path) => Err(Loss::UnderTheDaemon.into()),
+            Some(loss) if self.for_daemon || !exists => Err(loss.into()),
+            _ if DaemonLock::names_another_file(path) => Err(Loss::UnderTheDaemon.into()),
             _ => Ok(exists),
         }
     }
@@ -125,24 +131,25 @@ impl Database {
         let open = match self.open.take() {
             Some(open) => open,
             None => {
-                let (connection, files) = (open(path)?, Files::at(path)?);
+                let connection = open(path)?;
+                let files = Files::at(path)?;
                 self.lost = None;
-                if self.is_daemons {
+                if self.for_daemon {
                     // It serves only to explain a loss, so the daemon can do without it.
-                    self.mark = Mark::set(path, Some(&files)).ok();
+                    self.daemon_lock = DaemonLock::set(path, Some(&files)).ok();
                 }
-                (connection, files)
+                Open { connection, files }
             }
         };
-        Ok(&mut self.open.insert(open).0)
+        Ok(&mut self.open.insert(open).connection)
     }
 
     fn abandon(&mut self, path: &Path, loss: Loss) {
         self.lost = Some(loss);
-        if self.is_daemons {
-            self.mark = Mark::set(path, None).ok();
+        if self.for_daemon {
+            self.daemon_lock = DaemonLock::set(path, None).ok();
         }
-        let Some((connection, files)) = self.open.take() else { return };
+        let Some(Open { connection, files }) = self.open.take() else { return };
         if matches!(loss, Loss::Deleted | Loss::Replaced) {
             // A file that was only moved is made whole, so that it can be put back.
             let _ = connection.execute_batch("PRAGMA wal_checkpoint");
@@ -200,7 +207,8 @@ impl Store for FileStore {
     }
 
     async fn update(&self, key: &str, update: &Update) -> Result<Updated, Failure> {
-        let (key, update) = (key.to_owned(), update.clone());
+        let key = key.to_owned();
+        let update = update.clone();
         self.with(move |database, path| {
             let transaction = database.connect(path)?.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut item = read(&transaction, &key)?;

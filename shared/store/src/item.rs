@@ -41,16 +41,19 @@ pub trait Store: Send + Sync {
 impl Update {
     /// Applies it, for stores that hold the item in memory under a lock.
     pub fn apply(&self, item: &mut Item) -> bool {
-        let holds = self.expect.iter().all(|(field, value)| item.get(field) == value.as_ref());
-        for (field, value) in self.set.iter().filter(|_| holds) {
+        if !has_all(item, &self.expect) {
+            return false;
+        }
+        for (field, value) in &self.set {
             match value {
                 Some(value) => item.insert(field.clone(), value.clone()),
                 None => item.remove(field),
             };
         }
-        holds
+        true
     }
 
+    /// The value is compared as JSON text.
     pub fn expect<T: Serialize>(mut self, field: &str, value: Option<&T>) -> Self {
         self.expect.push((field.to_owned(), value.map(encode)));
         self
@@ -68,11 +71,13 @@ impl Update {
     /// A retried write can lose to its own first attempt, so finding our values in place counts as success.
     pub async fn write(&self, store: &dyn Store, key: &str) -> Result<Updated, Failure> {
         let Updated { applied, item } = store.update(key, self).await?;
-        Ok(Updated {
-            applied: applied || self.set.iter().all(|(field, value)| item.get(field) == value.as_ref()),
-            item,
-        })
+        let applied = applied || has_all(&item, &self.set);
+        Ok(Updated { applied, item })
     }
+}
+
+fn has_all(item: &Item, fields: &[(String, Option<String>)]) -> bool {
+    fields.iter().all(|(field, value)| item.get(field) == value.as_ref())
 }
 
 fn encode<T: Serialize>(value: &T) -> String {

@@ -28,7 +28,8 @@ impl Store for MemoryStore {
     async fn update(&self, key: &str, update: &Update) -> Result<Updated, Failure> {
         let mut items = self.items();
         let item = items.entry(key.to_owned()).or_default();
-        Ok(Updated { applied: update.apply(item), item: item.clone() })
+        let applied = update.apply(item);
+        Ok(Updated { applied, item: item.clone() })
     }
 
     async fn delete(&self, key: &str) -> Result<(), Failure> {

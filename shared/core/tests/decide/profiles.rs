@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headcount_core::*;
-use headcount_protocol::{CAP_LEASE, Gate};
+use headcount_protocol::{CAP_EXPIRY, Gate};
 use proptest::prelude::*;
 
 use crate::properties::seeded;
@@ -188,8 +188,8 @@ fn a_dead_agents_slots_are_handed_on_only_when_its_jobs_are_surely_over() {
 fn an_agent_that_is_out_of_touch_starts_nothing_under_a_cluster_cap() {
     let (mut world, mut gate) = (capped(4, 1), Gate::default());
     gate.saw(&world.worker("w1").agent, Duration::ZERO);
-    assert_eq!(gate.allowance("jobs", world.now, CAP_LEASE).limit, 4);
-    assert_eq!(gate.allowance("jobs", world.now, CAP_LEASE + Duration::from_secs(1)).limit, 0);
+    assert_eq!(gate.allowance("jobs", world.now, CAP_EXPIRY).limit, 4);
+    assert_eq!(gate.allowance("jobs", world.now, CAP_EXPIRY + Duration::from_secs(1)).limit, 0);
 }
 
 proptest! {

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 const RETRY: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 16;
 
-/// By the fleet's identity, so that a renamed pool is no departure.
+/// By the fleet's identity, so that the fleet of a renamed pool is not handed back.
 #[derive(Clone, Default)]
-pub(super) struct Departures(Arc<Mutex<BTreeMap<String, Connected>>>);
+pub(super) struct HandBacks(Arc<Mutex<BTreeMap<String, Connected>>>);
 
-impl Departures {
+impl HandBacks {
     fn pending(&self) -> MutexGuard<'_, BTreeMap<String, Connected>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -30,11 +30,15 @@ impl Departures {
     }
 
     /// Tries each at least once, and again until none is left or `stop` is cancelled.
-    pub async fn see_off(&self, engine: &Engine, stop: &CancellationToken) {
+    pub async fn run(&self, engine: &Engine, stop: &CancellationToken) {
         loop {
             let fleets: Vec<String> = self.pending().keys().cloned().collect();
             stream::iter(fleets).for_each_concurrent(AT_ONCE, |fleet| self.attempt(engine, fleet)).await;
-            if self.pending().is_empty() || stop.run_until_cancelled(tokio::time::sleep(RETRY)).await.is_none() {
+            if self.pending().is_empty() {
+                return;
+            }
+            let waited = stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+            if waited.is_none() {
                 return;
             }
         }
@@ -52,7 +56,7 @@ impl Departures {
         }
     }
 
-    pub fn warn_of_the_rest(&self) {
+    pub fn warn_of_pending(&self) {
         for (fleet, Connected { pool, .. }) in self.pending().iter() {
             let pool = &pool.name;
             tracing::warn!(

@@ -1,9 +1,9 @@
 //! Ticks a configuration's pools in the background until told to stop.
 
-mod board;
-mod departures;
+mod hand_back;
 mod metrics;
 mod server;
+mod status;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use headcount_engine::{Engine, Scheduler};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::board::{Board, Recorder};
-pub use self::board::{Health, HealthStatus};
-use self::departures::Departures;
+use self::hand_back::HandBacks;
+pub use self::status::{Health, HealthStatus};
+use self::status::{Recorder, Status};
 use crate::{Config, Connector, Error};
 
 /// Headcount as tasks on the current tokio runtime. Dropping it stops them; [`Daemon::stop`] also waits.
@@ -28,8 +28,8 @@ pub struct Daemon {
     connector: Connector,
     state: StateLocation,
     listen: Option<SocketAddr>,
-    board: Arc<Board>,
-    departures: Departures,
+    status: Arc<Status>,
+    hand_backs: HandBacks,
     generation: Generation,
     serving: Vec<DropGuard>,
 }
@@ -48,19 +48,21 @@ impl Daemon {
     pub async fn start(connector: Connector, config: &Config) -> Result<Self, Error> {
         let connector = connector.for_daemon(&config.state);
         let engine = Arc::new(connector.engine(config).await?);
-        let board = Arc::new(Board::default());
+        let status = Arc::new(Status::default());
         let mut serving = Vec::new();
         if let Some(address) = config.listen {
-            serving.push(server::serve(address, Arc::clone(&board)).await?.1);
+            let (_, guard) = server::serve(address, Arc::clone(&status)).await?;
+            serving.push(guard);
         }
-        let generation = Generation::start(engine, config, &board);
-        let (state, listen) = (config.state.clone(), config.listen);
-        Ok(Self { connector, state, listen, board, departures: Departures::default(), generation, serving })
+        let generation = Generation::start(engine, config, &status);
+        let state = config.state.clone();
+        let listen = config.listen;
+        Ok(Self { connector, state, listen, status, hand_backs: HandBacks::default(), generation, serving })
     }
 
     /// Serves `/metrics` and `/health`, and returns the address, which tells the port that was picked for port 0.
     pub async fn serve(&mut self, address: SocketAddr) -> Result<SocketAddr, Error> {
-        let (address, guard) = server::serve(address, Arc::clone(&self.board)).await?;
+        let (address, guard) = server::serve(address, Arc::clone(&self.status)).await?;
         self.serving.push(guard);
         Ok(address)
     }
@@ -70,13 +72,13 @@ impl Daemon {
     /// After an error the old configuration is still running.
     pub async fn reload(&mut self, config: &Config) -> Result<(), Error> {
         let reloaded = self.change_to(config).await;
-        self.board.note_reload(reloaded.is_ok());
+        self.status.record_reload(reloaded.is_ok());
         reloaded
     }
 
     /// Shows in the metrics and health that a new configuration could not even be read.
     pub fn note_failed_reload(&self) {
-        self.board.note_reload(false);
+        self.status.record_reload(false);
     }
 
     async fn change_to(&mut self, config: &Config) -> Result<(), Error> {
@@ -87,46 +89,47 @@ impl Daemon {
         }
         let engine = Arc::new(self.connector.engine(config).await?);
         // The new ticks need not wait for a slow old one: each pool's lease keeps the two apart.
-        let old = std::mem::replace(&mut self.generation, Generation::start(engine, config, &self.board));
-        let Generation { engine, tasks, stop } = &mut self.generation;
+        let old = std::mem::replace(&mut self.generation, Generation::start(engine, config, &self.status));
+        let engine = Arc::clone(&self.generation.engine);
         if !self.connector.is_dry_run() {
-            self.departures.update(&old.engine, engine);
+            self.hand_backs.update(&old.engine, &engine);
         }
-        let (departures, engine, stop) = (self.departures.clone(), Arc::clone(engine), stop.token().clone());
+        let hand_backs = self.hand_backs.clone();
+        let stop = self.generation.stop.token().clone();
         let old_ticks_ended = old.stop();
-        tasks.push(tokio::spawn(async move {
+        self.generation.tasks.push(tokio::spawn(async move {
             old_ticks_ended.await;
-            departures.see_off(&engine, &stop).await;
+            hand_backs.run(&engine, &stop).await;
         }));
         Ok(())
     }
 
     /// What `/metrics` serves, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        metrics::render(&self.board)
+        metrics::render(&self.status)
     }
 
     /// What `/health` serves.
     pub fn health(&self) -> Health {
-        self.board.health()
+        self.status.health()
     }
 
     /// Lets the ticks in progress finish, so that no lease is left held. Fleets keep their size.
     pub async fn stop(self) {
         self.generation.stop().await;
-        self.departures.warn_of_the_rest();
+        self.hand_backs.warn_of_pending();
     }
 }
 
 impl Generation {
-    fn start(engine: Arc<Engine>, config: &Config, board: &Arc<Board>) -> Self {
-        board.expect(config);
+    fn start(engine: Arc<Engine>, config: &Config, status: &Arc<Status>) -> Self {
+        status.set_pools(config);
         let stop = CancellationToken::new();
         let scheduler = Arc::new(Scheduler::until_stopped(Arc::clone(&engine), stop.clone()));
         let mut tasks = Vec::new();
         for index in 0..engine.groups().len() {
             let scheduler = Arc::clone(&scheduler);
-            let recorder = Recorder { engine: Arc::clone(&engine), board: Arc::clone(board) };
+            let recorder = Recorder { engine: Arc::clone(&engine), status: Arc::clone(status) };
             tasks.push(tokio::spawn(async move { scheduler.run(&recorder.engine.groups()[index], &recorder).await }));
         }
         Self { engine, tasks, stop: stop.drop_guard() }

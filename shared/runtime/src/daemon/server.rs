@@ -20,8 +20,8 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::board::{Board, HealthStatus};
 use super::metrics;
+use super::status::{HealthStatus, Status};
 use crate::Error;
 
 /// Connections take open files, which the ticks need too.
@@ -30,11 +30,11 @@ const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
 /// Returns the address that it listens on, and a guard that ends it.
-pub(super) async fn serve(address: SocketAddr, board: Arc<Board>) -> Result<(SocketAddr, DropGuard), Error> {
+pub(super) async fn serve(address: SocketAddr, status: Arc<Status>) -> Result<(SocketAddr, DropGuard), Error> {
     let cannot = |cause| Error::Listen { address, cause };
     let listener = TcpListener::bind(address).await.map_err(cannot)?;
     let address = listener.local_addr().map_err(cannot)?;
-    let routes = Router::new().route("/metrics", get(scrape)).route("/health", get(health)).with_state(board);
+    let routes = Router::new().route("/metrics", get(scrape)).route("/health", get(health)).with_state(status);
     let stop = CancellationToken::new();
     tokio::spawn(stop.clone().run_until_cancelled_owned(accept(listener, routes)));
     tracing::info!("serving http://{address}/metrics and /health");
@@ -59,13 +59,13 @@ async fn accept(mut listener: TcpListener, routes: Router) {
     }
 }
 
-async fn scrape(State(board): State<Arc<Board>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics::render(&board))
+async fn scrape(State(status): State<Arc<Status>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics::render(&status))
 }
 
 /// Only a stall fails the check: a supervisor answers that with a restart, which would not bring a broker back.
-async fn health(State(board): State<Arc<Board>>) -> impl IntoResponse {
-    let health = board.health();
+async fn health(State(status): State<Arc<Status>>) -> impl IntoResponse {
+    let health = status.health();
     let stalled = health.status == HealthStatus::Stalled;
     (if stalled { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }, Json(health))
 }

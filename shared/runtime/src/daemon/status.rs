@@ -1,4 +1,4 @@
-//! The latest word on each pool, from which metrics and health are served.
+//! What the last tick of each pool found, from which metrics and health are served.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,17 +16,17 @@ use crate::Config;
 const LONGEST_TICK: Duration = Duration::from_secs(180);
 
 #[derive(Default)]
-pub(super) struct Board(Mutex<Notices>);
+pub(super) struct Status(Mutex<Snapshot>);
 
 #[derive(Default)]
-pub(super) struct Notices {
-    pub pools: BTreeMap<String, Notice>,
+pub(super) struct Snapshot {
+    pub pools: BTreeMap<String, PoolStatus>,
     pub reload_failed: bool,
     interval: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Notice {
+pub(super) struct PoolStatus {
     /// `None` while the pool's state cannot be read.
     pub summary: Option<Summary>,
     pub heartbeat: Option<Timestamp>,
@@ -40,7 +40,7 @@ pub(super) struct Notice {
     pub released: u64,
     pub idle_worker_hours: f64,
     /// When its last tick ended, or it was configured.
-    heard: Option<Instant>,
+    last_tick_end: Option<Instant>,
 }
 
 /// Whether the daemon is doing its job.
@@ -67,66 +67,66 @@ pub enum HealthStatus {
     Stalled,
 }
 
-impl Board {
-    pub fn read(&self) -> MutexGuard<'_, Notices> {
+impl Status {
+    pub fn lock(&self) -> MutexGuard<'_, Snapshot> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Keeps a notice for each of the configuration's pools, and no other.
-    pub fn expect(&self, config: &Config) {
-        let mut notices = self.read();
-        notices.interval = config.interval();
-        notices.pools.retain(|name, _| config.pools.contains_key(name));
+    /// Keeps the status of the configuration's pools, and of no others.
+    pub fn set_pools(&self, config: &Config) {
+        let mut snapshot = self.lock();
+        snapshot.interval = config.interval();
+        snapshot.pools.retain(|name, _| config.pools.contains_key(name));
         for name in config.pools.keys() {
-            notices.pools.entry(name.clone()).or_default().heard = Some(Instant::now());
+            snapshot.pools.entry(name.clone()).or_default().last_tick_end = Some(Instant::now());
         }
     }
 
-    pub fn note_reload(&self, succeeded: bool) {
-        self.read().reload_failed = !succeeded;
+    pub fn record_reload(&self, succeeded: bool) {
+        self.lock().reload_failed = !succeeded;
     }
 
-    /// `theirs` is the last decision of the replica that held the lease.
-    fn post(&self, report: &PoolReport, theirs: Option<&Decision>, took: Duration) {
-        let mut notices = self.read();
-        let Some(notice) = notices.pools.get_mut(&report.pool) else { return };
-        let decision = report.decision.as_ref().or(theirs);
-        notice.summary = decision.map(|decision| decision.summary.clone());
-        notice.heartbeat = decision.filter(|last| !last.failed()).map(|last| last.at).max(notice.heartbeat);
-        notice.failing = report.failed() || theirs.is_some_and(Decision::failed);
-        notice.error = report.errors.first().map(ToString::to_string);
-        notice.paused =
-            decision.is_some_and(|last| last.reasons.iter().any(|why| matches!(why, Reason::Paused { .. })));
-        notice.tick_took = Some(took);
-        notice.ticks += 1;
-        notice.failed_ticks += u64::from(report.failed());
-        notice.released += u64::from(report.decision.as_ref().map_or(0, Decision::released));
+    /// `replica_decision` is the last decision of the replica that held the lease.
+    fn record_tick(&self, report: &PoolReport, replica_decision: Option<&Decision>, took: Duration) {
+        let mut snapshot = self.lock();
+        let Some(pool) = snapshot.pools.get_mut(&report.pool) else { return };
+        let decision = report.decision.as_ref().or(replica_decision);
+        pool.summary = decision.map(|decision| decision.summary.clone());
+        pool.heartbeat = decision.filter(|last| !last.failed()).map(|last| last.at).max(pool.heartbeat);
+        pool.failing = report.failed() || replica_decision.is_some_and(Decision::failed);
+        pool.error = report.errors.first().map(ToString::to_string);
+        pool.paused = decision.is_some_and(|last| last.reasons.iter().any(|why| matches!(why, Reason::Paused { .. })));
+        pool.tick_took = Some(took);
+        pool.ticks += 1;
+        pool.failed_ticks += u64::from(report.failed());
+        pool.released += u64::from(report.decision.as_ref().map_or(0, Decision::released));
         let service = report.decision.as_ref().and_then(|ours| ours.summary.service.as_ref());
-        notice.idle_worker_hours += service.map_or(0.0, |service| service.idle_worker_hours);
-        notice.heard = Some(Instant::now());
+        pool.idle_worker_hours += service.map_or(0.0, |service| service.idle_worker_hours);
+        pool.last_tick_end = Some(Instant::now());
     }
 
     pub fn health(&self) -> Health {
-        let notices = self.read();
+        let snapshot = self.lock();
         let failing: Vec<String> =
-            notices.pools.iter().filter(|(_, notice)| notice.failing).map(|(name, _)| name.clone()).collect();
-        let overdue = |notice: &Notice| notice.heard.is_some_and(|at| at.elapsed() > notices.interval + LONGEST_TICK);
-        let status = if notices.pools.values().any(overdue) {
+            snapshot.pools.iter().filter(|(_, pool)| pool.failing).map(|(name, _)| name.clone()).collect();
+        let overdue =
+            |pool: &PoolStatus| pool.last_tick_end.is_some_and(|at| at.elapsed() > snapshot.interval + LONGEST_TICK);
+        let status = if snapshot.pools.values().any(overdue) {
             HealthStatus::Stalled
-        } else if notices.reload_failed || !failing.is_empty() {
+        } else if snapshot.reload_failed || !failing.is_empty() {
             HealthStatus::Degraded
         } else {
             HealthStatus::Ok
         };
-        let error = notices.pools.values().find_map(|notice| notice.error.clone());
-        Health { status, pools: notices.pools.len(), failing, error, reload_failed: notices.reload_failed }
+        let error = snapshot.pools.values().find_map(|pool| pool.error.clone());
+        Health { status, pools: snapshot.pools.len(), failing, error, reload_failed: snapshot.reload_failed }
     }
 }
 
-/// Puts the result of each tick on the board.
+/// Keeps the status up to date with each tick.
 pub(super) struct Recorder {
     pub engine: Arc<Engine>,
-    pub board: Arc<Board>,
+    pub status: Arc<Status>,
 }
 
 #[async_trait]
@@ -134,12 +134,12 @@ impl TickHooks for Recorder {
     async fn ticked(&self, group: &Group, reports: Vec<PoolReport>, took: Duration) {
         for (report, connected) in reports.iter().zip(&group.pools) {
             // Another replica had the lease. Its decision is shown here too, so that both serve the same figures.
-            let mut theirs = None;
+            let mut replica_decision = None;
             if report.decision.is_none() && !report.failed() {
                 let stored = PoolBook::new(self.engine.store(), &connected.pool).read().await;
-                theirs = stored.ok().and_then(|stored| stored.state.last);
+                replica_decision = stored.ok().and_then(|stored| stored.state.last);
             }
-            self.board.post(report, theirs.as_ref(), took);
+            self.status.record_tick(report, replica_decision.as_ref(), took);
         }
     }
 }

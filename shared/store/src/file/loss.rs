@@ -67,12 +67,12 @@ impl Files {
 /// `STATE-daemon`, which a daemon keeps locked. It holds the inode of the state file that the daemon has open, so that
 /// other processes can tell that theirs is another.
 #[derive(Debug)]
-pub(super) struct Mark {
+pub(super) struct DaemonLock {
     file: File,
     path: PathBuf,
 }
 
-impl Mark {
+impl DaemonLock {
     /// `None` says that the daemon has lost its file.
     pub fn set(state: &Path, open: Option<&Files>) -> io::Result<Self> {
         let path = Self::path(state);
@@ -102,7 +102,7 @@ impl Mark {
     }
 }
 
-impl Drop for Mark {
+impl Drop for DaemonLock {
     fn drop(&mut self) {
         let is_linked = self.file.metadata().is_ok_and(|file| file.nlink() > 0);
         // Unless a replica holds it too.
