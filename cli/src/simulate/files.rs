@@ -54,7 +54,7 @@ pub fn write(path: &Option<PathBuf>, fill: impl FnOnce(File) -> io::Result<()>) 
 }
 
 pub fn decision_line(Decision { at_s, plan, .. }: Decision) -> Option<String> {
-    let changes = plan.actions.iter().filter(|action| action.shrinks() || action.worker().is_none());
+    let changes = plan.actions().filter(|action| action.shrinks() || action.worker().is_none());
     let actions: Vec<String> = changes.map(ToString::to_string).collect();
     (!actions.is_empty()).then(|| {
         let seen = &plan.summary;

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use headcount_core::spec::{Pool, Release};
 use headcount_core::time::{HOUR, apart, since};
-use headcount_core::{Billing, Failure, Memory, Pause, QueueReading, Summary, Worker, WorkerId, WorkerState, decide};
+use headcount_core::{
+    Billing, Failure, Memory, Pause, QueueReading, Summary, Worker, WorkerId, WorkerState, decide_alone,
+};
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
 use headcount_protocol::Report;
 use headcount_runtime::inspect::{self, Trouble};
@@ -123,7 +125,7 @@ impl PoolStatus {
         let queues = queues.map(|(queue, reading)| QueueStatus::of(&queue.name, reading.as_ref().ok())).collect();
 
         let state = stored.unwrap_or_default().state;
-        let plan = decide(pool, &observation, state.memory, now);
+        let plan = decide_alone(pool, &observation, state.memory, now);
         let last_tick = state.last.as_ref().map(|last| last.at);
         let last = state.last.filter(|last| is_fresh(last, pool, now));
         let ticking = last.is_some();
@@ -132,8 +134,8 @@ impl PoolStatus {
             at: now,
             rule: pool.rule.kind().to_owned(),
             summary: Summary::default(),
-            reasons: plan.reasons,
-            outcomes: plan.actions.into_iter().map(|action| Outcome { action, result: Effect::DryRun }).collect(),
+            reasons: plan.reasons.clone(),
+            outcomes: plan.actions().cloned().map(|action| Outcome { action, result: Effect::DryRun }).collect(),
         });
         let workers = observation.fleet.iter().flat_map(|fleet| &fleet.workers);
         Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use headcount_core::spec::Pool;
-use headcount_core::{Control, Failure, FleetReading, QueueReading, WorkerId};
+use headcount_core::{Control, Failure, FleetReading, QueueExtras, QueueReading, WorkerId};
 use serde::Serialize;
 
 use crate::AuditEntry;
@@ -20,15 +20,6 @@ pub trait Queue: Send + Sync {
     async fn inspect(&self, _pool: &Pool) -> Vec<Advice> {
         Vec::new()
     }
-}
-
-/// Readings that cost more than the counts, and so are taken only for a rule that uses them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct QueueExtras {
-    pub age: bool,
-    pub rates: bool,
-    /// The user has allowed messages to be received.
-    pub sample: bool,
 }
 
 /// What can be resized. The engine puts a time limit on every call, and calls only what the fleet's reading offers.

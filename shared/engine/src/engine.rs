@@ -28,7 +28,7 @@ pub struct Connected {
 #[derive(Clone)]
 pub struct Group {
     /// Its name and its most workers.
-    pub budget: Option<(String, u32)>,
+    pub budget: Option<(String, Workers)>,
     pub pools: Vec<Connected>,
 }
 
@@ -53,7 +53,7 @@ impl Engine {
         let (mut groups, mut budgeted) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for connected in pools {
             match connected.pool.budget.as_ref().and_then(|name| budgets.get_key_value(name)) {
-                Some((name, budget)) => budgeted.entry((name.clone(), budget.0)).or_default().push(connected),
+                Some((name, budget)) => budgeted.entry((name.clone(), *budget)).or_default().push(connected),
                 None => groups.push(Group { budget: None, pools: vec![connected] }),
             }
         }

@@ -1,17 +1,15 @@
 //! Hands a fleet back as it was found.
 
 use headcount_core::{
-    Action, Control, Failure, FailureKind, FleetReading, Memory, Proof, QueueReading, Worker, WorkerId, WorkerState,
-    adoption,
+    Action, Control, Failure, FailureKind, FleetReading, Held, Observation, Worker, WorkerState, hand_back,
 };
-use headcount_protocol::{Phase, Swap};
-use headcount_store::{AgentBook, agent_key};
-use jiff::Timestamp;
+use headcount_store::AgentBook;
 use tokio::time::Instant;
 
 use crate::act::Actor;
+use crate::observe::read_records;
 use crate::tick::ACTING_TIME;
-use crate::*;
+use crate::{Connected, Effect, Engine, FleetExtras, Outcome, PoolBook, QueueExtras, Stored, timed};
 
 /// A message names at most this many workers.
 const MOST_NAMED: usize = 5;
@@ -24,14 +22,26 @@ impl Engine {
     /// [`FailureKind::NotYet`]. Repeat it then at least once a minute, as that is what keeps the worker held.
     pub async fn leave(&self, connected: &Connected) -> Result<Vec<Outcome>, Failure> {
         let book = PoolBook::new(self.store(), &connected.pool);
-        if !self.is_ours_to_leave(connected, book.read().await?).await? {
+        let before = book.read().await?;
+        if connected.pool.dry_run && before.state.memory.steer.adoption.is_none() {
             return Ok(Vec::new());
         }
+        // Another owner may share the state, and needs what it holds. So no lease is taken before the fleet is known.
+        let mut observation = self.observe_once(connected, &before).await;
+        match &observation.fleet {
+            Ok(fleet) if fleet.other_owner(&observation.owner).is_some() => return Ok(Vec::new()),
+            Err(failure) if failure.kind != FailureKind::Missing => return Err(failure.clone()),
+            _ => {}
+        }
         let deadline = Instant::now() + ACTING_TIME;
-        let Some((lease, mut stored)) = book.lease(fastrand::u64(..), self.clock.now()).await? else {
+        let Some((lease, stored)) = book.lease(fastrand::u64(..), self.clock.now()).await? else {
             return Err(Failure::new(FailureKind::Throttled, "a tick holds the pool's lease; try again in a minute"));
         };
-        let undone = self.undo(connected, &mut stored, deadline).await;
+        if stored.state != before.state {
+            // A tick has ended since, and may have changed the fleet.
+            observation = self.observe_once(connected, &stored).await;
+        }
+        let undone = self.undo(connected, observation, &stored, deadline).await;
         match undone {
             Ok(_) => book.delete().await?,
             Err(_) => book.save(&lease, &stored.state, false).await?,
@@ -39,170 +49,67 @@ impl Engine {
         undone
     }
 
-    /// Another owner may share the state, and needs what it holds.
-    async fn is_ours_to_leave(&self, connected: &Connected, mut stored: Stored) -> Result<bool, Failure> {
-        if connected.pool.dry_run && stored.state.memory.adoption.is_none() {
-            return Ok(false);
-        }
-        let (observation, _) = self.observe(connected, &mut stored, QueueExtras::default()).await;
-        match observation.fleet {
-            Err(failure) if failure.kind == FailureKind::Missing => Ok(true),
-            fleet => Ok(fleet?.other_owner(&observation.owner).is_none()),
-        }
+    async fn observe_once(&self, connected: &Connected, stored: &Stored) -> Observation {
+        let (observation, _) = self.observe(connected, &mut stored.clone(), QueueExtras::default()).await;
+        observation
     }
 
     async fn undo(
         &self,
         connected: &Connected,
-        stored: &mut Stored,
+        observation: Observation,
+        stored: &Stored,
         deadline: Instant,
     ) -> Result<Vec<Outcome>, Failure> {
+        let pool = &connected.pool;
         let agents = AgentBook(self.store());
-        agents.withdraw_terms(&connected.pool.name, &connected.pool.fleet.identity).await?;
-        let (observation, _) = self.observe(connected, stored, QueueExtras::default()).await;
+        agents.withdraw_terms(&pool.name, &pool.fleet.identity).await?;
         let mut fleet = match observation.fleet {
             Err(failure) if failure.kind == FailureKind::Missing => return Ok(Vec::new()),
             fleet => fleet?,
         };
-        if observation.work.transpose()?.is_none() && fleet.controls.as_ref().is_some_and(|it| it.drain_hook) {
+        let has_records = observation.work.transpose()?.is_some();
+        if !has_records && fleet.controls.as_ref().is_some_and(|controls| controls.drain_hook) {
             // The pool had agents when the hook was added, and its workers may still run them.
-            read_records(&agents, &connected.pool.name, &mut fleet).await?;
+            read_records(&agents, pool, &mut fleet, &[]).await?;
         }
 
-        let now = self.clock.now();
-        let held = Held::in_fleet(&fleet, &observation.queues, &stored.state.memory, now);
-        let settings = adoption::undo(stored.state.memory.adoption.as_ref(), &fleet, &observation.owner);
-        let (last, first): (Vec<_>, Vec<_>) = settings.into_iter().partition(|action| {
-            matches!(action, Action::Configure { control: Control::DrainHook(false) | Control::Owner(None) })
-        });
+        let plan = hand_back(&fleet, &observation.owner, &observation.queues, &stored.state.memory, self.clock.now());
         let key_prefix = fleet.agent_key_prefix.as_deref();
         let mut actor =
             Actor { connected, agents, key_prefix, clock: &*self.clock, deadline, no_shrinking: None, saw_work: false };
-        let mut outcomes = actor.take_all([held.actions, first, back_to_work(&fleet, now)].concat()).await;
+        let mut outcomes = actor.take_all(plan.first).await;
         none_failed(&outcomes)?;
-        none_waiting(&held.waiting)?;
+        none_held(&plan.held)?;
         all_done(&outcomes)?;
-
-        // The owner tag stays until all else is undone, as the permission to try again may depend on it.
-        for action in last {
-            if action == (Action::Configure { control: Control::DrainHook(false) }) {
-                none_waiting(&newly_held(connected, &fleet).await?)?;
+        for control in plan.last {
+            if control == Control::DrainHook(false) {
+                none_held(&newly_held(connected, &fleet).await?)?;
             }
-            outcomes.extend(actor.take_all(vec![action]).await);
+            outcomes.extend(actor.take_all(vec![Action::Configure { control }]).await);
             all_done(&outcomes)?;
         }
         Ok(outcomes)
     }
 }
 
-/// What becomes of the workers that the drain hook holds. Removing the hook would let them all terminate.
-#[derive(Default)]
-struct Held {
-    actions: Vec<Action>,
-    /// Those that may have a job, each with how that is known.
-    waiting: Vec<(WorkerId, &'static str)>,
-}
-
-impl Held {
-    fn in_fleet(
-        fleet: &FleetReading,
-        queues: &[Result<QueueReading, Failure>],
-        memory: &Memory,
-        now: Timestamp,
-    ) -> Self {
-        let mut held = Self::default();
-        let unreported_jobs = may_have_unreported_jobs(fleet, queues, memory, now);
-        for leaving in fleet.workers.iter().filter(|worker| is_held(worker)) {
-            let (worker, report, drain) = (leaving.id.clone(), leaving.agent.report.as_ref(), leaving.agent.drain);
-            if let Some(drain) = drain.filter(|drain| drain.phase != Phase::Asked) {
-                held.actions.push(Action::FinishLeave { worker, proof: Proof::Drained(drain) });
-                continue;
-            }
-            if report.is_none() && unreported_jobs == Some(false) {
-                held.actions.push(Action::FinishLeave { worker, proof: Proof::NeverReported });
-                continue;
-            }
-            let answers = report.is_some() && !memory.is_silent(leaving, now);
-            // With no queue to ask, a silent agent's last word stands.
-            let may_be_busy = answers || unreported_jobs.unwrap_or(report.is_some_and(|it| it.busy != Some(0)));
-            if let Some(swap) = Swap::ask_or_renew(drain, now).filter(|_| may_be_busy) {
-                held.actions.push(Action::Drain { worker: worker.clone(), swap });
-                held.actions.push(Action::ExtendLeave { worker: worker.clone() });
-            }
-            let until = match (answers, may_be_busy) {
-                (true, _) => "until its jobs have ended",
-                (false, true) => {
-                    "while it may have a job, as no agent answers for it (if it has none, terminate it in EC2)"
-                }
-                (false, false) => "until the hook times out, as no agent answers for it",
-            };
-            held.waiting.push((worker, until));
-        }
-        held
-    }
-}
-
-fn is_held(worker: &Worker) -> bool {
-    worker.state == WorkerState::Leaving
-}
-
-/// Whether jobs may be running that no live agent accounts for. `None` for a pool that has no queues to read.
-fn may_have_unreported_jobs(
-    fleet: &FleetReading,
-    queues: &[Result<QueueReading, Failure>],
-    memory: &Memory,
-    now: Timestamp,
-) -> Option<bool> {
-    let running = queues.iter().map(|queue| {
-        let queue = queue.as_ref().ok()?;
-        queue.running.filter(|_| queue.partial.is_none() && queue.may_be_busy.is_none())
-    });
-    let running: Option<u64> = running.sum();
-    let heard = fleet.workers.iter().filter(|worker| !memory.is_silent(worker, now));
-    let reported: u64 = heard.filter_map(|worker| worker.agent.report.as_ref()?.busy).map(u64::from).sum();
-    (!queues.is_empty()).then(|| running.is_none_or(|running| running > reported))
-}
-
 /// The fleet may have begun to end a worker since `before` was read, as its protection has just been lifted.
-async fn newly_held(connected: &Connected, before: &FleetReading) -> Result<Vec<(WorkerId, &'static str)>, Failure> {
-    let was_held = |id: &WorkerId| before.workers.iter().any(|worker| worker.id == *id && is_held(worker));
+async fn newly_held(connected: &Connected, before: &FleetReading) -> Result<Vec<Held>, Failure> {
+    let is_held = |worker: &Worker| worker.state == WorkerState::Leaving;
+    let was_held = |worker: &Worker| before.workers.iter().any(|then| then.id == worker.id && is_held(then));
     let fleet = timed(connected.fleet.observe(FleetExtras::default())).await?;
-    let new = fleet.workers.into_iter().filter(|worker| is_held(worker) && !was_held(&worker.id));
-    Ok(new.map(|worker| (worker.id, "until its agent has been asked")).collect())
+    let new = fleet.workers.into_iter().filter(|worker| is_held(worker) && !was_held(worker));
+    Ok(new.map(|worker| Held { worker: worker.id, until: "until its agent has been asked" }).collect())
 }
 
-async fn read_records(agents: &AgentBook, pool: &str, fleet: &mut FleetReading) -> Result<(), Failure> {
-    let key = |worker: &Worker| agent_key(pool, fleet.agent_key_prefix.as_deref(), &worker.id);
-    let keys: Vec<String> = fleet.workers.iter().map(key).collect();
-    for (worker, record) in fleet.workers.iter_mut().zip(agents.read(&keys).await?) {
-        worker.agent = record;
-    }
-    Ok(())
-}
-
-/// Takes back the drains and the grants of the workers that stay.
-fn back_to_work(fleet: &FleetReading, now: Timestamp) -> Vec<Action> {
-    let mut actions = Vec::new();
-    for worker in fleet.workers.iter().filter(|worker| worker.is_live()) {
-        let (id, record) = (&worker.id, &worker.agent);
-        if record.drain.is_some_and(|drain| !drain.is_unsettled(now)) {
-            actions.push(Action::Drain { worker: id.clone(), swap: Swap { from: record.drain, to: None } });
-        }
-        if record.grant.is_some() {
-            actions.push(Action::Grant { worker: id.clone(), grant: None });
-        }
-    }
-    actions
-}
-
-fn none_waiting(waiting: &[(WorkerId, &str)]) -> Result<(), Failure> {
-    if waiting.is_empty() {
+fn none_held(held: &[Held]) -> Result<(), Failure> {
+    if held.is_empty() {
         return Ok(());
     }
     let mut named: Vec<String> =
-        waiting.iter().take(MOST_NAMED).map(|(worker, until)| format!("{worker} {until}")).collect();
-    if waiting.len() > MOST_NAMED {
-        named.push(format!("and {} more", waiting.len() - MOST_NAMED));
+        held.iter().take(MOST_NAMED).map(|Held { worker, until }| format!("{worker} {until}")).collect();
+    if held.len() > MOST_NAMED {
+        named.push(format!("and {} more", held.len() - MOST_NAMED));
     }
     let message = format!("the drain hook is holding back the termination of {}", named.join(", "));
     Err(Failure::not_yet(message))

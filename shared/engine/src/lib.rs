@@ -1,15 +1,17 @@
 //! One tick of Headcount: observe, decide, act, record.
 //!
-//! The [`Engine`] reads through [`Queue`] and [`Fleet`], keeps its memory in a [`Store`](headcount_store::Store), and leaves every choice to
-//! [`headcount_core::decide`]. It knows no vendor.
+//! The [`Engine`] reads through [`Queue`] and [`Fleet`], keeps its memory in a [`Store`](headcount_store::Store), and
+//! leaves every choice to [`headcount_core::decide`]. It knows no vendor.
 
 mod act;
 mod backend;
 mod engine;
+mod feed;
 mod grow;
 mod history;
 mod leave;
 mod lenient;
+mod migrate;
 mod observe;
 mod owner;
 mod owner_mark;
@@ -22,6 +24,8 @@ mod tick;
 pub use async_trait::async_trait;
 pub use backend::*;
 pub use engine::*;
+pub use feed::{Ask, FeedMemory};
+pub use headcount_core::QueueExtras;
 pub use headcount_store::{CALL_TIMEOUT, Clock, SystemClock, timed};
 pub use history::{HISTORY_KEPT, History};
 pub use observe::Peek;

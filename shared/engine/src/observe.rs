@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::{join, join_all};
-use headcount_core::spec::{Pool, Rule};
+use headcount_core::spec::Pool;
 use headcount_core::{Failure, FleetReading, Observation, QueueReading, WorkerId};
 use headcount_protocol::{AgentRecord, Tally};
 use headcount_store::{AgentBook, agent_key};
@@ -44,14 +44,13 @@ impl Engine {
             join(read_queues(connected, extras), timed(connected.fleet.observe(FleetExtras { labels }))).await;
         let mut observation = Observation {
             pause: stored.pause,
-            alarm_fed_at: stored.feed.as_ref().and_then(|feed| feed.fed_at),
-            alarm_pending: stored.feed.as_ref().map_or(0, |feed| feed.pending(self.clock.now())),
+            step_policy: stored.feed.as_ref().map(|feed| feed.step_policy(self.clock.now())).unwrap_or_default(),
             owner: self.naming.of(pool, fleet.as_ref().ok(), &mut stored.state),
             ..Observation::new(queues, fleet)
         };
         let mut spent = Vec::new();
         if let (true, Ok(fleet)) = (pool.has_agents(), &mut observation.fleet) {
-            observation.work = Some(self.read_agents(&pool.name, fleet, &mut stored.state, &mut spent).await);
+            observation.work = Some(self.read_agents(pool, fleet, &mut stored.state, &mut spent).await);
         }
         (observation, spent)
     }
@@ -59,7 +58,7 @@ impl Engine {
     /// Gives each worker its record, and sums all the work ever reported.
     async fn read_agents(
         &self,
-        pool: &str,
+        pool: &Pool,
         fleet: &mut FleetReading,
         state: &mut PoolState,
         spent: &mut Vec<String>,
@@ -67,40 +66,42 @@ impl Engine {
         let now = self.clock.now().as_second();
         let present: BTreeSet<&WorkerId> = fleet.workers.iter().map(|worker| &worker.id).collect();
         let gone: Vec<WorkerId> = state.recorded.keys().filter(|id| !present.contains(id)).cloned().collect();
-        let ids = fleet.workers.iter().map(|worker| &worker.id).chain(&gone);
-        let keys: Vec<String> = ids.map(|id| agent_key(pool, fleet.agent_key_prefix.as_deref(), id)).collect();
-        let records = AgentBook(self.store()).read(&keys).await?;
+        let gone_records = read_records(&AgentBook(self.store()), pool, fleet, &gone).await?;
 
         let mut work = state.retired.clone();
-        records.iter().filter_map(|record| record.report.as_ref()).for_each(|report| work.add(&report.tally));
-        let mut records = records.into_iter().zip(keys);
-        for (worker, (record, _)) in fleet.workers.iter_mut().zip(records.by_ref()) {
-            if record != AgentRecord::default() {
-                state.recorded.insert(Arc::clone(&worker.id), None);
-            }
-            worker.agent = record;
+        let records = fleet.workers.iter().map(|worker| &worker.agent).chain(&gone_records);
+        for report in records.filter_map(|record| record.report.as_ref()) {
+            work.add(&report.tally);
         }
-        for (id, (record, key)) in gone.into_iter().zip(records) {
+        for worker in fleet.workers.iter().filter(|worker| worker.agent != AgentRecord::default()) {
+            state.recorded.insert(Arc::clone(&worker.id), None);
+        }
+        for (id, record) in gone.into_iter().zip(gone_records) {
             let left = *state.recorded.entry(Arc::clone(&id)).or_default().get_or_insert(now);
             if (now - left).abs() >= RECORD_GRACE_S {
-                record.report.iter().for_each(|report| state.retired.add(&report.tally));
+                state.retired.add(&record.report.unwrap_or_default().tally);
                 state.recorded.remove(&id);
-                spent.push(key);
+                spent.push(agent_key(&pool.name, fleet.agent_key_prefix.as_deref(), &id));
             }
         }
         Ok(work)
     }
 }
 
-impl QueueExtras {
-    /// What the pool's rule uses.
-    pub fn for_pool(pool: &Pool) -> Self {
-        match &pool.rule {
-            Rule::ItemAge(rule) => Self { age: true, sample: rule.samples(), rates: false },
-            Rule::WaitTarget(_) => Self { rates: !pool.has_agents(), ..Self::default() },
-            _ => Self::default(),
-        }
+/// Gives each worker its record, and returns those of the others that are named.
+pub(crate) async fn read_records(
+    agents: &AgentBook,
+    pool: &Pool,
+    fleet: &mut FleetReading,
+    others: &[WorkerId],
+) -> Result<Vec<AgentRecord>, Failure> {
+    let ids = fleet.workers.iter().map(|worker| &worker.id).chain(others);
+    let keys: Vec<String> = ids.map(|id| agent_key(&pool.name, fleet.agent_key_prefix.as_deref(), id)).collect();
+    let mut records = agents.read(&keys).await?.into_iter();
+    for (worker, record) in fleet.workers.iter_mut().zip(records.by_ref()) {
+        worker.agent = record;
     }
+    Ok(records.collect())
 }
 
 pub(crate) async fn read_queues(connected: &Connected, extras: QueueExtras) -> Vec<Result<QueueReading, Failure>> {

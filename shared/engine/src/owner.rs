@@ -29,8 +29,11 @@ impl Naming {
         }
         // Format 1 kept no name: every daemon used this one, and only its record of the adoption shows whose it is.
         let has_bare_name = fleet.and_then(|fleet| fleet.owner.name()) == Some(DAEMON);
-        let name =
-            if has_bare_name && state.memory.adoption.is_some() { DAEMON.to_owned() } else { derive(pool, place) };
+        let name = if has_bare_name && state.memory.steer.adoption.is_some() {
+            DAEMON.to_owned()
+        } else {
+            derive(pool, place)
+        };
         if fleet.is_some_and(|fleet| fleet.other_owner(&name).is_none()) {
             state.owner = Some(name.clone());
         }

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use headcount_core::alarm_feed::FeedMemory;
 use headcount_core::spec::Pool;
-use headcount_core::time::{after, apart};
+use headcount_core::time::after;
 use headcount_core::{Failure, Memory, Pause, WorkerId};
 use headcount_protocol::Tally;
 use headcount_store::{Format, Item, Store, Update, get_one};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::Decision;
+use crate::{Decision, FeedMemory, migrate};
 
-const FORMAT: Format = Format::state(1);
+/// It is that of the `state` field, so only a write of that field marks the item.
+const FORMAT: Format = Format::state(2);
 /// Shorter than the stack's minute, so that a run that died does not cost the next one its turn.
 pub(crate) const LEASE_TIME: Duration = Duration::from_secs(50);
 
@@ -29,12 +30,7 @@ pub struct PoolState {
     #[serde(deserialize_with = "crate::lenient::or_default")]
     pub last: Option<Decision>,
     pub(crate) history_at: Option<Timestamp>,
-    /// The last size seen or asked for, which stands in the budget while the fleet cannot be read.
-    pub(crate) size: Option<u32>,
-    /// The highest size lately asked of a fleet in a budget, and when.
-    pub(crate) asked: Option<(Timestamp, u32)>,
-    /// The pool's name and `needs_grant`, as last published to its agents.
-    pub(crate) terms: Option<(String, bool)>,
+    pub(crate) published: Option<Terms>,
     /// Workers that have an agent's record, each with the time at which it left the fleet.
     pub(crate) recorded: BTreeMap<WorkerId, Option<i64>>,
     /// The work of agents whose records have been deleted.
@@ -44,11 +40,11 @@ pub struct PoolState {
     pub(crate) owner: Option<String>,
 }
 
-impl PoolState {
-    /// A size that a stale reading may not show, or that a call which timed out may yet set.
-    pub(crate) fn lately_asked(&self, now: Timestamp) -> u32 {
-        self.asked.filter(|&(at, _)| apart(at, now) < LEASE_TIME).map_or(0, |(_, size)| size)
-    }
+/// What the pool's agents were last told.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub pool: String,
+    pub needs_grant: bool,
 }
 
 /// All that a pool's item holds.
@@ -82,7 +78,7 @@ pub struct PoolBook {
 impl PoolBook {
     /// The key is the fleet's, so a renamed pool keeps its memory and a pool pointed at another fleet starts afresh.
     pub fn new(store: Arc<dyn Store>, pool: &Pool) -> Self {
-        Self { store, key: format!("pool#{}", pool.fleet.identity.clone()) }
+        Self { store, key: format!("pool#{}", pool.fleet.identity) }
     }
 
     pub(crate) fn of_budget(store: Arc<dyn Store>, budget: &str) -> Self {
@@ -95,7 +91,7 @@ impl PoolBook {
 
     pub async fn set_pause(&self, pause: Option<Pause>) -> Result<(), Failure> {
         self.read().await?;
-        FORMAT.update().set("pause", pause.as_ref()).write(&*self.store, &self.key).await.map(drop)
+        Update::default().set("pause", pause.as_ref()).write(&*self.store, &self.key).await.map(drop)
     }
 
     /// Stores the publisher's memory, unless another publisher has run since `seen` was read. If it asks for workers,
@@ -115,7 +111,7 @@ impl PoolBook {
         }
         let unchanged: &[&str] = if asks { &["feed", "lease", "state"] } else { &["feed"] };
         let expect = unchanged.iter().map(|&name| (name.to_owned(), item.get(name).cloned())).collect();
-        Ok(Update { expect, ..FORMAT.update() }.set("feed", Some(feed)).write(&*self.store, &self.key).await?.applied)
+        Ok(Update { expect, ..Update::default() }.set("feed", Some(feed)).write(&*self.store, &self.key).await?.applied)
     }
 
     /// Tells the tick in progress, if there is one, from any other.
@@ -127,7 +123,6 @@ impl PoolBook {
     /// `None` if another run holds the lease.
     pub(crate) async fn lease(&self, holder: u64, now: Timestamp) -> Result<Option<(Lease, Stored)>, Failure> {
         let lease = Lease { holder, until: after(now, LEASE_TIME) };
-        // The format is not written here, so that an item from a newer release keeps its own.
         let take = |from: Option<&Lease>| Update::default().expect("lease", from).set("lease", Some(&lease));
         let mut updated = take(None).write(&*self.store, &self.key).await?;
         if !updated.applied {
@@ -166,8 +161,17 @@ impl PoolBook {
 
 fn stored(item: &Item) -> Result<Stored, Failure> {
     Ok(Stored {
-        state: FORMAT.field(item, "state")?.unwrap_or_default(),
+        state: state(item)?.unwrap_or_default(),
         pause: FORMAT.field(item, "pause")?,
         feed: FORMAT.field(item, "feed")?,
     })
+}
+
+fn state(item: &Item) -> Result<Option<PoolState>, Failure> {
+    if FORMAT.version_of(item)? != Some(1) {
+        return FORMAT.field(item, "state");
+    }
+    let Some(mut state) = FORMAT.field::<Value>(item, "state")? else { return Ok(None) };
+    migrate::from_format_1(&mut state);
+    FORMAT.field(&Item::from([("state".to_owned(), state.to_string())]), "state")
 }

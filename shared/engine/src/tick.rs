@@ -4,28 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use headcount_core::budget::{Bid, share_out};
 use headcount_core::spec::Pool;
-use headcount_core::{Action, Failure, FailureKind, Observation, Plan, WorkerId, decide};
+use headcount_core::{Action, Failure, FailureKind, FleetId, Observation, Plan, Turn, WorkerId, Workers, decide};
 use headcount_store::AgentBook;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::act::Actor;
-use crate::pool_state::{LEASE_TIME, Lease};
+use crate::pool_state::{LEASE_TIME, Lease, Terms};
 use crate::*;
 
 /// The part of the lease in which calls may begin.
 pub(crate) const ACTING_TIME: Duration = Duration::from_secs(LEASE_TIME.as_secs() - CALL_TIMEOUT.as_secs() - 3);
 
 /// A pool whose lease is held and whose observation has been taken.
-struct Turn<'a> {
+struct Leased<'a> {
     connected: &'a Connected,
     book: PoolBook,
     lease: Lease,
     state: PoolState,
     observation: Observation,
     spent_records: Vec<String>,
+    errors: Vec<Failure>,
 }
 
 impl Engine {
@@ -60,28 +60,31 @@ impl Engine {
     }
 
     async fn tick_pools(&self, group: &Group, deadline: Instant) -> Vec<PoolReport> {
-        let mut turns = join_all(group.pools.iter().map(|connected| self.begin(connected))).await;
-        if let Some((_, budget)) = group.budget {
-            let now = self.clock.now();
-            let bid =
-                |(connected, turn): (&Connected, &Result<Turn, _>)| self.bid(&connected.pool, turn.as_ref().ok(), now);
-            let bids: Vec<Bid> = group.pools.iter().zip(&turns).map(bid).collect();
-            for (turn, share) in turns.iter_mut().zip(share_out(budget, &bids)) {
-                let Ok(Turn { observation, .. }) = turn else { continue };
-                observation.share = Some(share);
-            }
+        let mut begun = join_all(group.pools.iter().map(|connected| self.begin(connected))).await;
+        let now = self.clock.now();
+        let mut plans = decide_group(group, &begun, now);
+        // CPU figures cost money, so they are fetched only for a plan that relies on quiet queues, which is then redone.
+        let with_plans = begun.iter_mut().flatten().zip(&plans);
+        let relying_on_quiet = with_plans.filter(|(_, plan)| plan.actions().any(Action::needs_quiet));
+        if !join_all(relying_on_quiet.map(|(leased, _)| read_cpu(leased))).await.is_empty() {
+            plans = decide_group(group, &begun, now);
         }
-        join_all(group.pools.iter().zip(turns).map(|(connected, turn)| async move {
-            match turn {
-                Ok(turn) => self.finish(turn, deadline).await,
-                Err(error) => skipped(connected, error),
+
+        let mut plans = plans.into_iter();
+        let endings = group.pools.iter().zip(begun).map(|(connected, begun)| {
+            let planned = begun.map(|leased| (leased, plans.next().expect("each leased pool has a plan")));
+            async move {
+                match planned {
+                    Ok((leased, plan)) => self.finish(leased, plan, now, deadline).await,
+                    Err(error) => skipped(connected, error),
+                }
             }
-        }))
-        .await
+        });
+        join_all(endings).await
     }
 
     /// The error is `None` when another run holds the lease.
-    async fn begin<'a>(&self, connected: &'a Connected) -> Result<Turn<'a>, Option<Failure>> {
+    async fn begin<'a>(&self, connected: &'a Connected) -> Result<Leased<'a>, Option<Failure>> {
         let book = PoolBook::new(self.memory_store(), &connected.pool);
         let (lease, mut stored) = book.lease(fastrand::u64(..), self.clock.now()).await?.ok_or(None)?;
         if self.scratch.is_some() {
@@ -95,115 +98,75 @@ impl Engine {
             }
         }
         let paused = stored.pause.is_some_and(|pause| pause.holds_at(self.clock.now()));
-        let mut extras = QueueExtras::for_pool(&connected.pool);
-        if stored.state.memory.wants_rates(&connected.pool, self.clock.now()) {
-            extras.rates = true;
-            extras.age = true;
-        }
+        let mut extras = stored.state.memory.queue_extras(&connected.pool, self.clock.now());
         // A run that must change nothing receives no message.
         extras.sample &= !self.is_dry(&connected.pool) && !paused;
         let (observation, spent_records) = self.observe(connected, &mut stored, extras).await;
-        Ok(Turn { connected, book, lease, state: stored.state, observation, spent_records })
+        Ok(Leased { connected, book, lease, state: stored.state, observation, spent_records, errors: Vec::new() })
     }
 
-    /// A pool that cannot be steered in this tick keeps all that it may have.
-    fn bid(&self, pool: &Pool, turn: Option<&Turn>, now: Timestamp) -> Bid {
-        let (weight, priority) = (pool.weight, pool.priority);
-        let unknown = |size| Bid { size, seen: None, min: size, wanted: size, weight, priority };
-        let Some(Turn { observation, state, .. }) = turn else { return unknown(pool.max.0) };
-        let Plan { summary, memory, .. } = decide(pool, observation, state.memory.clone(), now);
-        let asked = state.lately_asked(now).max(memory.doubts.sizes.map_or(0, |sizes| sizes.highest));
-        let Some(seen) = size_of(observation) else { return unknown(state.size.unwrap_or(pool.min.0).max(asked)) };
-        let frozen = Bid { seen: Some(seen), ..unknown(seen.max(asked)) };
-        match summary.wanted.filter(|_| !pool.dry_run) {
-            Some(wanted) => Bid { min: summary.min, wanted: (wanted + summary.stand_ins).min(summary.max), ..frozen },
-            None => Bid { min: seen, wanted: seen, ..frozen },
-        }
-    }
-
-    async fn finish(&self, mut turn: Turn<'_>, deadline: Instant) -> PoolReport {
-        let pool = &turn.connected.pool;
-        let mut errors = Vec::new();
-        let now = self.clock.now();
-        let plan = self.plan(&mut turn, now, &mut errors).await;
-        if let Some(size) = plan.resize_to().filter(|_| pool.budget.is_some()) {
-            turn.state.asked = Some((now, size.max(turn.state.lately_asked(now))));
-        }
-        let Plan { actions, reasons, memory, summary } = plan;
-        let adoption_before = std::mem::replace(&mut turn.state.memory, memory).adoption;
-        turn.state.size =
-            size_of(&turn.observation).or(turn.state.size).map(|size| size.max(turn.state.lately_asked(now)));
+    async fn finish(&self, mut leased: Leased<'_>, plan: Plan, now: Timestamp, deadline: Instant) -> PoolReport {
+        let pool = &leased.connected.pool;
+        // A pool is connected to one fleet.
+        let actions = plan.actions_for(FleetId::FIRST);
+        let Plan { reasons, memory, summary, .. } = plan;
+        let memory_before = std::mem::replace(&mut leased.state.memory, memory);
 
         let outcomes = if self.is_dry(pool) {
-            turn.state.memory.adoption = adoption_before;
+            leased.state.memory.steer.adoption = memory_before.steer.adoption;
             actions.into_iter().map(|action| Outcome { action, result: Effect::DryRun }).collect()
         } else {
-            let no_shrinking = errors.first().map(Failure::to_string);
-            match self.publish_terms(&mut turn).await {
-                Ok(()) => self.act(&mut turn, actions, no_shrinking, deadline).await,
+            let no_shrinking = leased.errors.first().map(Failure::to_string);
+            match self.publish_terms(&mut leased).await {
+                Ok(()) => self.act(&mut leased, actions, no_shrinking, deadline).await,
                 // A worker that found no terms would work unrestricted, so none is launched yet.
                 Err(failure) => {
                     let outcomes = all_refused(actions, format!("the agents' terms could not be saved: {failure}"));
-                    errors.push(failure);
+                    leased.errors.push(failure);
                     outcomes
                 }
             }
         };
-        remember(&mut turn, &outcomes, now);
+        remember(&mut leased, &outcomes, now);
         let decision = Decision { at: now, rule: pool.rule.kind().to_owned(), summary, reasons, outcomes };
-        self.record(&mut turn, &decision, &mut errors).await;
-        PoolReport { pool: pool.name.clone(), decision: Some(decision), errors }
+        self.record(&mut leased, &decision).await;
+        PoolReport { pool: pool.name.clone(), decision: Some(decision), errors: leased.errors }
     }
 
-    /// CPU figures cost money, so they are fetched only for a plan that relies on quiet queues, which is then redone.
-    async fn plan(&self, turn: &mut Turn<'_>, now: Timestamp, errors: &mut Vec<Failure>) -> Plan {
-        let pool = &turn.connected.pool;
-        let plan = decide(pool, &turn.observation, turn.state.memory.clone(), now);
-        let (true, Ok(fleet)) = (plan.actions.iter().any(Action::needs_quiet), &mut turn.observation.fleet) else {
-            return plan;
-        };
-        let ids: Vec<WorkerId> = fleet.workers.iter().filter(|w| w.is_live()).map(|w| Arc::clone(&w.id)).collect();
-        match timed(turn.connected.fleet.cpu(&ids)).await {
-            Ok(cpu) => fleet.workers.iter_mut().for_each(|worker| worker.cpu = cpu.get(&worker.id).copied()),
-            Err(failure) => {
-                errors.push(Failure { message: format!("CPU use could not be read: {failure}"), ..failure })
-            }
-        }
-        decide(pool, &turn.observation, turn.state.memory.clone(), now)
-    }
-
-    async fn publish_terms(&self, turn: &mut Turn<'_>) -> Result<(), Failure> {
-        let pool = &turn.connected.pool;
-        let terms = Some((pool.name.clone(), pool.grants_slots()));
-        if (pool.has_agents() || turn.state.terms.is_some()) && turn.state.terms != terms {
+    async fn publish_terms(&self, leased: &mut Leased<'_>) -> Result<(), Failure> {
+        let pool = &leased.connected.pool;
+        let terms = Some(Terms { pool: pool.name.clone(), needs_grant: pool.grants_slots() });
+        if (pool.has_agents() || leased.state.published.is_some()) && leased.state.published != terms {
             AgentBook(self.store()).publish_terms(&pool.name, &pool.fleet.identity, pool.grants_slots()).await?;
-            turn.state.terms = terms;
+            leased.state.published = terms;
         }
         Ok(())
     }
 
     async fn act(
         &self,
-        turn: &mut Turn<'_>,
+        leased: &mut Leased<'_>,
         actions: Vec<Action>,
         no_shrinking: Option<String>,
         deadline: Instant,
     ) -> Vec<Outcome> {
         // The memory goes first: after a crash, the next tick knows what may have been done and what there is to undo.
-        let doubts = turn.state.memory.doubts;
-        if let Ok(fleet) = &turn.observation.fleet {
-            actions.iter().for_each(|action| turn.state.memory.doubts.add(action, fleet, self.clock.now()));
+        let unanswered = leased.state.memory.in_flight.unanswered;
+        let mut after_a_crash = unanswered;
+        if let Ok(fleet) = &leased.observation.fleet {
+            actions.iter().for_each(|action| after_a_crash.add(action, fleet, self.clock.now()));
         }
-        let is_routine = actions.iter().all(Action::is_upkeep) && turn.state.memory.doubts == doubts;
-        let saved = if is_routine { Ok(()) } else { turn.book.save(&turn.lease, &turn.state, true).await };
-        turn.state.memory.doubts = doubts;
+        let is_routine = actions.iter().all(Action::is_upkeep) && after_a_crash == unanswered;
+        leased.state.memory.in_flight.unanswered = after_a_crash;
+        let saved = if is_routine { Ok(()) } else { leased.book.save(&leased.lease, &leased.state, true).await };
+        leased.state.memory.in_flight.unanswered = unanswered;
         if let Err(failure) = saved {
             return all_refused(actions, format!("the state could not be saved: {failure}"));
         }
         let mut actor = Actor {
-            connected: turn.connected,
+            connected: leased.connected,
             agents: AgentBook(self.store()),
-            key_prefix: turn.observation.fleet.as_ref().ok().and_then(|fleet| fleet.agent_key_prefix.as_deref()),
+            key_prefix: leased.observation.fleet.as_ref().ok().and_then(|fleet| fleet.agent_key_prefix.as_deref()),
             clock: &*self.clock,
             deadline,
             no_shrinking,
@@ -211,37 +174,38 @@ impl Engine {
         };
         let outcomes = actor.take_all(actions).await;
         if actor.saw_work {
-            turn.state.memory.saw_work();
+            leased.state.memory.saw_work();
         }
         outcomes
     }
 
-    async fn record(&self, turn: &mut Turn<'_>, decision: &Decision, errors: &mut Vec<Failure>) {
-        let (pool, abridged) = (&turn.connected.pool, decision.abridged());
-        if self.scratch.is_none() && History::is_due(&turn.state, &abridged) {
+    async fn record(&self, leased: &mut Leased<'_>, decision: &Decision) {
+        let pool = &leased.connected.pool;
+        let abridged = decision.abridged();
+        if self.scratch.is_none() && History::is_due(&leased.state, &abridged) {
             match History::new(self.store(), pool).keep(&abridged).await {
-                Ok(()) => turn.state.history_at = Some(decision.at),
-                Err(error) => errors.push(error),
+                Ok(()) => leased.state.history_at = Some(decision.at),
+                Err(error) => leased.errors.push(error),
             }
         }
-        turn.state.last = Some(abridged);
+        leased.state.last = Some(abridged);
         if !decision.failed() {
-            turn.state.heartbeat = Some(decision.at);
+            leased.state.heartbeat = Some(decision.at);
         }
-        let saved = turn.book.save(&turn.lease, &turn.state, false).await;
+        let saved = leased.book.save(&leased.lease, &leased.state, false).await;
         if !self.is_dry(pool) {
             if saved.is_ok() {
                 // A record that is left behind expires by itself.
-                join_all(turn.spent_records.iter().map(|key| self.store.delete(key))).await;
+                join_all(leased.spent_records.iter().map(|key| self.store.delete(key))).await;
             }
-            if let Some(audit) = &turn.connected.audit {
+            if let Some(audit) = &leased.connected.audit {
                 let entries = decision.audit_entries(&pool.name);
                 if !entries.is_empty() {
-                    errors.extend(timed(audit.send(&entries)).await.err());
+                    leased.errors.extend(timed(audit.send(&entries)).await.err());
                 }
             }
         }
-        errors.extend(saved.err());
+        leased.errors.extend(saved.err());
     }
 
     fn is_dry(&self, pool: &Pool) -> bool {
@@ -253,28 +217,56 @@ impl Engine {
     }
 }
 
+/// One plan for each pool that is leased.
+fn decide_group(group: &Group, begun: &[Result<Leased, Option<Failure>>], now: Timestamp) -> Vec<Plan> {
+    let mut turns = Vec::new();
+    let mut absent = Vec::new();
+    for (Connected { pool, .. }, begun) in group.pools.iter().zip(begun) {
+        match begun {
+            Ok(Leased { observation, state, .. }) => {
+                turns.push(Turn { pool, observation, memory: state.memory.clone() })
+            }
+            Err(_) => absent.push(pool),
+        }
+    }
+    decide(turns, group.budget.as_ref().map(|(_, most)| *most), &absent, now)
+}
+
+async fn read_cpu(leased: &mut Leased<'_>) {
+    let Ok(fleet) = &mut leased.observation.fleet else { return };
+    let ids: Vec<WorkerId> = fleet.live_workers().map(|worker| Arc::clone(&worker.id)).collect();
+    match timed(leased.connected.fleet.cpu(&ids)).await {
+        Ok(cpu) => fleet.workers.iter_mut().for_each(|worker| worker.cpu = cpu.get(&worker.id).copied()),
+        Err(failure) => leased.errors.push(Failure::new(failure.kind, format!("CPU use could not be read: {failure}"))),
+    }
+}
+
 /// Tells the memory what came of each action.
-fn remember(turn: &mut Turn<'_>, outcomes: &[Outcome], now: Timestamp) {
-    let (memory, Ok(fleet)) = (&mut turn.state.memory, &turn.observation.fleet) else { return };
+fn remember(leased: &mut Leased<'_>, outcomes: &[Outcome], now: Timestamp) {
+    let memory = &mut leased.state.memory;
+    let Ok(fleet) = &leased.observation.fleet else { return };
     for Outcome { action, result } in outcomes {
         if *result == Effect::Done {
             memory.done(action);
             continue;
         }
         memory.not_done(action, result.is_uncertain());
+        let unanswered = &mut memory.in_flight.unanswered;
         match (action, result) {
-            _ if result.is_uncertain() => memory.doubts.add(action, fleet, now),
+            _ if result.is_uncertain() => unanswered.add(action, fleet, now),
             (_, Effect::Partly { size, failure }) if failure.may_have_taken_effect() => {
-                memory.doubts.add(action, fleet, now);
-                memory.doubts.add_size(size + 1, now);
+                unanswered.add(action, fleet, now);
+                unanswered.add_size(Workers(size + 1), now);
             }
             (_, Effect::Partly { size, failure }) if failure.kind == FailureKind::Refused => {
-                memory.refused_to_grow(*size, now)
+                memory.allocate.refused_to_grow(Workers(*size), now)
             }
-            (Action::Resize { from, to, .. }, Effect::Failed { failure })
-                if to > from && failure.kind == FailureKind::Refused && memory.has_stopped_at(*from) =>
+            (&Action::Resize { from, to, .. }, Effect::Failed { failure })
+                if to > from
+                    && failure.kind == FailureKind::Refused
+                    && memory.allocate.has_stopped_at(Workers(from)) =>
             {
-                memory.refused_to_grow(*from, now);
+                memory.allocate.refused_to_grow(Workers(from), now);
             }
             _ => {}
         }
@@ -284,12 +276,6 @@ fn remember(turn: &mut Turn<'_>, outcomes: &[Outcome], now: Timestamp) {
 fn all_refused(actions: Vec<Action>, why: String) -> Vec<Outcome> {
     let result = Effect::Failed { failure: Failure::refused(why) };
     actions.into_iter().map(|action| Outcome { action, result: result.clone() }).collect()
-}
-
-/// The workers that a fleet has or has been asked for.
-fn size_of(observation: &Observation) -> Option<u32> {
-    let fleet = observation.fleet.as_ref().ok()?;
-    Some(fleet.size())
 }
 
 fn skipped(connected: &Connected, error: Option<Failure>) -> PoolReport {

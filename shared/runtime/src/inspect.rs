@@ -186,7 +186,7 @@ fn agents_out_of_reach(pool: &Pool, state: &StateLocation) -> Option<Advice> {
 
 fn costly_target(pool: &Pool, state: &PoolState) -> Option<Advice> {
     let Rule::WaitTarget(rule) = &pool.rule else { return None };
-    let boot = state.memory.boot.estimate(pool);
+    let boot = state.memory.estimate.boot_time(pool);
     let wait = rule.wait;
     let reachable = Friendly(boot + pool.interval);
     (wait.0 < boot + pool.interval).then(|| {

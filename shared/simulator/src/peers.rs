@@ -9,7 +9,7 @@ use headcount_core::spec::{Pool, PoolSettings, WorkerMode};
 use headcount_core::{Action, Billing, WorkerState};
 
 use crate::clock::{HOUR, MINUTE, Nanos, SECOND, from_duration};
-use crate::world::{Scaler, World};
+use crate::world::{self, Scaler, World};
 use crate::{ReplayError, Run, Setup, Trace};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -52,7 +52,9 @@ impl Peer {
             Self::KedaOneEach => Policy::Keda(Keda::new(slots)),
             Self::Buildkite => Policy::Buildkite { slots, grew: None },
         };
-        World::new(trace, &pool, setup)?.run(&mut Model { policy, wanted: 0, pool: &pool, setup })
+        let world = World::new(trace, &pool, setup, trace.start())?;
+        let mut runs = world::run(vec![world], &mut Model { policy, wanted: 0, pool: &pool, setup })?;
+        Ok(runs.remove(0))
     }
 }
 
@@ -91,7 +93,8 @@ impl Scaler for Model<'_> {
         }
     }
 
-    fn tick(&mut self, world: &mut World) {
+    fn tick(&mut self, worlds: &mut [World]) {
+        let world = &mut worlds[0];
         let seen = self.read(world);
         let (grow_to, keep, idle_for) = match &mut self.policy {
             Policy::Tracking(tracking) => (tracking.want(seen), None, 0),
@@ -114,7 +117,7 @@ impl Scaler for Model<'_> {
         due.into_iter().for_each(|instance| world.retire(instance));
     }
 
-    fn explain(&self) -> String {
+    fn explain(&self, _pool: usize) -> String {
         format!("the model wants {} workers", self.wanted)
     }
 }

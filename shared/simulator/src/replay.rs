@@ -1,13 +1,12 @@
 //! Headcount as the world's scaler: the real `decide`, and its actions carried out.
 
-use std::mem;
 use std::sync::Arc;
 
 use headcount_core::spec::{Pool, PoolSettings};
-use headcount_core::{Action, Memory, Observation, Plan, Reason, decide};
+use headcount_core::{Action, FleetId, Memory, Observation, Plan, Reason, Turn, Workers, decide};
 
 use crate::clock::{Nanos, from_duration, seconds};
-use crate::world::{ReplayError, Scaler, Setup, World};
+use crate::world::{self, ReplayError, Scaler, Setup, World};
 use crate::{Run, Trace};
 
 /// One call of `decide`, before its actions are taken.
@@ -34,8 +33,30 @@ pub fn replay_watched(
     setup: &Setup,
     watch: &mut dyn FnMut(Decision),
 ) -> Result<Run, ReplayError> {
-    let pool = &with_open_node_groups(pool);
-    World::new(trace, pool, setup)?.run(&mut Headcount { pool, memory: Memory::default(), reasons: Vec::new(), watch })
+    let mut runs = replay_pools(&[(trace, pool)], None, setup, watch)?;
+    Ok(runs.remove(0))
+}
+
+/// Replays each pool's trace side by side, with one budget of workers between them. There is one run for each pool.
+///
+/// The traces all begin together, at the first one's time, and the pools tick at the first one's interval.
+pub fn replay_budget(pools: &[(&Trace, &Pool)], budget: Workers, setup: &Setup) -> Result<Vec<Run>, ReplayError> {
+    replay_pools(pools, Some(budget), setup, &mut |_| {})
+}
+
+fn replay_pools(
+    loads: &[(&Trace, &Pool)],
+    budget: Option<Workers>,
+    setup: &Setup,
+    watch: &mut dyn FnMut(Decision),
+) -> Result<Vec<Run>, ReplayError> {
+    let Some((first, _)) = loads.first() else { return Ok(Vec::new()) };
+    let pools: Vec<Pool> = loads.iter().map(|(_, pool)| with_open_node_groups(pool)).collect();
+    let worlds = loads.iter().zip(&pools).map(|((trace, _), pool)| World::new(trace, pool, setup, first.start()));
+    let worlds = worlds.collect::<Result<_, _>>()?;
+    let memories = vec![Memory::default(); pools.len()];
+    let reasons = vec![Vec::new(); pools.len()];
+    world::run(worlds, &mut Headcount { pools: &pools, budget, memories, reasons, watch })
 }
 
 /// Simulated workers have no names, tags or types to be selected by, so each is in every group that is enabled.
@@ -51,40 +72,51 @@ fn with_open_node_groups(pool: &Pool) -> Pool {
 }
 
 struct Headcount<'a> {
-    pool: &'a Pool,
-    memory: Memory,
-    reasons: Vec<Reason>,
+    pools: &'a [Pool],
+    budget: Option<Workers>,
+    /// By pool.
+    memories: Vec<Memory>,
+    reasons: Vec<Vec<Reason>>,
     watch: &'a mut dyn FnMut(Decision),
 }
 
 impl Headcount<'_> {
     /// Returns whether a drain was asked for.
-    fn decide_and_act(&mut self, world: &mut World) -> bool {
-        let (at_s, now, jobs_done) = (seconds(world.now()), world.timestamp(), world.jobs_done());
-        let observation = world.observe();
-        let plan = decide(self.pool, observation, mem::take(&mut self.memory), now);
-        (self.watch)(Decision { at_s, observation, plan: &plan, jobs_done });
-        let asked =
-            plan.actions.iter().any(|action| matches!(action, Action::Drain { swap, .. } if swap.from.is_none()));
-        world.act(plan.actions);
-        (self.memory, self.reasons) = (plan.memory, plan.reasons);
-        asked
+    fn decide_and_act(&mut self, worlds: &mut [World]) -> bool {
+        let now = worlds[0].timestamp();
+        let seen = self.pools.iter().zip(worlds.iter_mut().map(World::observe));
+        let turns =
+            seen.zip(self.memories.drain(..)).map(|((pool, observation), memory)| Turn { pool, observation, memory });
+        let plans = decide(turns.collect(), self.budget, &[], now);
+
+        let mut has_asked = false;
+        for (pool, (world, plan)) in worlds.iter_mut().zip(plans).enumerate() {
+            let at_s = seconds(world.now());
+            let jobs_done = world.jobs_done();
+            (self.watch)(Decision { at_s, observation: world.observe(), plan: &plan, jobs_done });
+            has_asked |=
+                plan.actions().any(|action| matches!(action, Action::Drain { swap, .. } if swap.from.is_none()));
+            world.act(plan.actions_for(FleetId::FIRST));
+            self.memories.push(plan.memory);
+            self.reasons[pool] = plan.reasons;
+        }
+        has_asked
     }
 }
 
 impl Scaler for Headcount<'_> {
     fn interval(&self) -> Nanos {
-        from_duration(self.pool.interval)
+        from_duration(self.pools[0].interval)
     }
 
-    fn tick(&mut self, world: &mut World) {
+    fn tick(&mut self, worlds: &mut [World]) {
         // The engine ticks again within seconds of asking for a drain. Here the handshake takes no time.
-        if self.decide_and_act(world) {
-            self.decide_and_act(world);
+        if self.decide_and_act(worlds) {
+            self.decide_and_act(worlds);
         }
     }
 
-    fn explain(&self) -> String {
-        self.reasons.iter().map(Reason::to_string).collect::<Vec<_>>().join("; ")
+    fn explain(&self, pool: usize) -> String {
+        self.reasons[pool].iter().map(Reason::to_string).collect::<Vec<_>>().join("; ")
     }
 }

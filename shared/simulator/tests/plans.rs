@@ -35,7 +35,7 @@ fn replays_get_the_recorded_plans() {
                 let mut digest = FnvHasher::default();
                 let run = replay_watched(&trace, &pool, &Setup { billing, ..Setup::default() }, &mut |decision| {
                     let plan = decision.plan;
-                    plan.actions.iter().for_each(|action| digest.write(&serde_json::to_vec(action).unwrap()));
+                    plan.actions().for_each(|action| digest.write(&serde_json::to_vec(action).unwrap()));
                     plan.reasons.iter().for_each(|reason| digest.write(reason.to_string().as_bytes()));
                     digest.write(&serde_json::to_vec(&plan.summary).unwrap());
                 });

@@ -40,8 +40,7 @@ pub(crate) async fn reach_all(engine: &Engine) -> Result<(), Failure> {
 /// Fails as the first pool does.
 async fn each_pool(engine: &Engine, check: impl AsyncFn(&Connected) -> Result<(), Failure>) -> Result<(), Failure> {
     let named = async |connected: &Connected| check(connected).await.map_err(|failure| in_pool(connected, failure));
-    let results: Vec<_> =
-        stream::iter(engine.pools()).map(|connected| named(connected)).buffered(POOLS_AT_ONCE).collect().await;
+    let results: Vec<_> = stream::iter(engine.pools()).map(named).buffered(POOLS_AT_ONCE).collect().await;
     results.into_iter().collect()
 }
 
@@ -104,7 +103,7 @@ fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), Strin
         }
         None => {}
     }
-    let size = fleet.size();
+    let size = fleet.size().0;
     let periods = pool.schedule.iter().flat_map(|schedule| &schedule.periods);
     let max = periods.map(|period| period.bounds(pool.min.0, pool.max.0).1).fold(pool.max.0, u32::max);
     if size > max {

@@ -4,6 +4,7 @@
 //! table. From then on the [`publisher`] and the [`scaler`] read it there, every minute.
 
 mod admission;
+pub mod alarm_feed;
 pub mod cost;
 mod in_force;
 pub mod metrics;

@@ -4,7 +4,6 @@
 //! when they are not.
 
 use headcount_aws::Metric;
-use headcount_core::alarm_feed::Feed;
 use headcount_core::spec::Pool;
 use headcount_core::time::{MINUTE, after};
 use headcount_core::{Failure, Summary};
@@ -12,6 +11,7 @@ use headcount_engine::{Decision, PoolReport, timed};
 use jiff::Timestamp;
 
 use crate::Stack;
+use crate::alarm_feed::Feed;
 
 pub const NAMESPACE: &str = "Headcount";
 

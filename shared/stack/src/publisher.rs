@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use headcount_core::Failure;
-use headcount_core::alarm_feed::{Feed, Scaler, feed};
 use headcount_engine::{Connected, Engine, Peek, PoolBook, Stored, printable};
 
+use crate::alarm_feed::{Feed, Scaler, feed};
 use crate::in_force::InForce;
 use crate::metrics::Batch;
 use crate::stack::POOLS_AT_ONCE;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::{FailureKind, Obstacle, Reason};
+use headcount_core::{FailureKind, Obstacle, Reason, Workers};
 use headcount_engine::Effect;
 use headcount_tests::aws::Fault;
 
@@ -134,7 +134,7 @@ async fn with_no_launch_time_there_is_no_minute_55() {
     rig.restart();
     rig.proxy.inject("DescribeInstances", Fault::Deny);
     let decision = rig.ticks(&rig.engine(""), 5).await;
-    assert_reason(&decision, |it| *it == Reason::Kept { surplus: 1, because: Obstacle::NoLaunchTime });
+    assert_reason(&decision, |it| *it == Reason::Kept { surplus: Workers(1), because: Obstacle::NoLaunchTime });
 }
 
 #[tokio::test]
@@ -163,7 +163,7 @@ async fn a_failed_launch_is_explained_from_one_page_of_history() {
     rig.proxy.inject("DescribeScalingActivities", result("DescribeScalingActivities", &page));
     rig.send(30).await;
 
-    let failed = Reason::LaunchFailed { missing: 1, cause: "InsufficientInstanceCapacity".to_owned() };
+    let failed = Reason::LaunchFailed { missing: Workers(1), cause: "InsufficientInstanceCapacity".to_owned() };
     assert_reason(&rig.tick(&rig.engine("")).await, |it| *it == failed);
     assert_eq!((rig.proxy.count("DescribeScalingActivities"), rig.desired().await), (1, 3));
 }
@@ -175,7 +175,7 @@ async fn one_tick_mends_a_reset_from_outside_and_reports_it() {
     rig.send(40).await;
     rig.ticks(&engine, 2).await;
     rig.account.set_desired(&rig.name, 0).await.unwrap();
-    assert_reason(&rig.tick(&engine).await, |it| *it == Reason::ChangedOutside { from: 4, to: 0 });
+    assert_reason(&rig.tick(&engine).await, |it| *it == Reason::ChangedOutside { from: Workers(4), to: Workers(0) });
     assert_eq!(rig.desired().await, 4);
 }
 

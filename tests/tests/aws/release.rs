@@ -1,6 +1,6 @@
 //! When a surplus instance goes, and when it must not.
 
-use headcount_core::{Cause, Obstacle, Reason};
+use headcount_core::{Cause, Obstacle, Reason, Workers};
 use headcount_tests::aws::Fault;
 
 use crate::rig::{EAGER, Rig, assert_reason};
@@ -14,7 +14,7 @@ async fn idle_instances_go_at_minute_55_with_one_decrement_each_and_never_below_
     let engine = rig.engine("");
     rig.go_to_minute(&engine, 48).await;
     assert_reason(&rig.ticks(&engine, 6).await, |it| {
-        matches!(it, Reason::Kept { surplus: 2, because: Obstacle::PaidHour(_) })
+        matches!(it, Reason::Kept { surplus: Workers(2), because: Obstacle::PaidHour(_) })
     });
     assert_eq!(rig.proxy.count(TERMINATE), 0);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::{Cause, Obstacle, Reason};
+use headcount_core::{Cause, Obstacle, Reason, Workers};
 use headcount_protocol::{Drain, Phase, Report, Swap};
 use headcount_store::AgentBook;
 use headcount_testbed::Moto;
@@ -29,7 +29,7 @@ async fn an_instance_refresh_gets_its_instance_once_the_queue_is_quiet_even_at_m
 
     rig.pretend_counts(0, 1, 0);
     assert_reason(&rig.ticks(&engine, 2).await, |it| {
-        *it == Reason::RolloutWaits { outdated: 1, because: Obstacle::JobsAbout }
+        *it == Reason::RolloutWaits { outdated: Workers(1), because: Obstacle::QueueNotQuiet }
     });
     assert_eq!(rig.instances().await, old);
 
@@ -134,7 +134,7 @@ async fn the_drain_hook_holds_a_termination_until_the_agent_confirms() {
         rig.proxy.inject(action, result(action, ""));
     }
 
-    assert_reason(&rig.tick(&engine).await, |it| *it == Reason::Leaving { workers: 1 });
+    assert_reason(&rig.tick(&engine).await, |it| *it == Reason::Leaving { workers: Workers(1) });
     assert_eq!((rig.proxy.count("RecordLifecycleActionHeartbeat"), rig.proxy.count("CompleteLifecycleAction")), (1, 0));
 
     let asked = agents.report(&key, &report(0)).await.unwrap().drain;

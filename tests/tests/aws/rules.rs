@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headcount_core::spec::Algorithm;
-use headcount_core::{AgeSource, Limit, Reason};
+use headcount_core::{AgeSource, Jobs, Limit, Reason, Workers};
 
 use crate::rig::{EAGER, Rig, assert_reason, result};
 
@@ -16,7 +16,9 @@ async fn queue_size_runs_a_worker_for_every_ten_jobs() {
 
     rig.account.set_desired(&rig.name, 8).await.unwrap();
     rig.send(50).await;
-    assert_reason(&rig.tick(&engine).await, |it| *it == Reason::Backlog { waiting: 100, per_worker: 10, need: 10 });
+    assert_reason(&rig.tick(&engine).await, |it| {
+        *it == Reason::Backlog { waiting: Jobs(100), per_worker: 10, need: Workers(10) }
+    });
     assert_eq!(rig.instances().await.len(), 10);
 }
 
@@ -49,7 +51,9 @@ async fn the_pools_max_and_the_groups_both_bind() {
     assert_eq!(rig.sizes(&rig.engine("max = 2"), 1).await, [2]);
 
     rig.autoscaling().update_auto_scaling_group().auto_scaling_group_name(&rig.name).max_size(3).send().await.unwrap();
-    assert_reason(&rig.tick(&rig.engine("")).await, |it| matches!(it, Reason::Capped { to: 3, by: Limit::Fleet, .. }));
+    assert_reason(&rig.tick(&rig.engine("")).await, |it| {
+        matches!(it, Reason::Capped { to: Workers(3), by: Limit::Fleet, .. })
+    });
     assert_eq!(rig.desired().await, 3);
 }
 
@@ -92,7 +96,7 @@ async fn item_age_reads_the_jobs_own_timestamps() {
     let sampled = AgeSource::Sampled { algorithm: Algorithm::Average, messages: 3, unmatched: 1 };
     assert_reason(
         &rig.tick(&engine).await,
-        |it| matches!(it, Reason::Age { source, add: 1, .. } if *source == sampled),
+        |it| matches!(it, Reason::Age { source, add: Workers(1), .. } if *source == sampled),
     );
     assert_eq!(rig.desired().await, 6);
     assert_eq!(rig.account.receive(&rig.url, 10).await.unwrap().len(), 3, "sampled jobs stay visible");
@@ -105,12 +109,14 @@ async fn a_young_age_metric_caps_a_long_run_of_waiting() {
     rig.send(3).await;
     rig.put_metric("AWS/SQS", "ApproximateAgeOfOldestMessage", ("QueueName", &rig.name), 0, 5.0).await;
     assert_reason(&rig.ticks(&engine, 3).await, |it| {
-        matches!(it, Reason::Age { source: AgeSource::Service, add: 0, .. })
+        matches!(it, Reason::Age { source: AgeSource::Service, add: Workers(0), .. })
     });
     assert_eq!(rig.desired().await, 1);
 
     rig.advance(300);
-    assert_reason(&rig.tick(&engine).await, |it| matches!(it, Reason::Age { source: AgeSource::Waiting, add: 1, .. }));
+    assert_reason(&rig.tick(&engine).await, |it| {
+        matches!(it, Reason::Age { source: AgeSource::Waiting, add: Workers(1), .. })
+    });
 }
 
 #[tokio::test]

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use headcount_core::alarm_feed::{FeedMemory, Scaler, feed};
-use headcount_core::{FleetReading, Observation, QueueReading, Timestamp, decide};
+use headcount_core::{FleetReading, Observation, QueueReading, Timestamp, decide_alone};
+use headcount_engine::FeedMemory;
 use headcount_runtime::Config;
+use headcount_stack::alarm_feed::{Scaler, feed};
 use headcount_tests::aws::Fault;
 use headcount_tests::lambda::text_of;
 use regex::Regex;
@@ -189,8 +190,8 @@ fn the_max_holds_however_the_alarm_lags_and_the_functions_fail() -> Result<()> {
                         own = fed.memory;
                     }
                     "scaler" if lives[1] => {
-                        let seen = Observation { alarm_fed_at: own.fed_at, alarm_pending: own.pending(now), ..seen };
-                        let plan = decide(pool, &seen, scaler.memory, now);
+                        let seen = Observation { step_policy: own.step_policy(now), ..seen };
+                        let plan = decide_alone(pool, &seen, scaler.memory, now);
                         desired = plan.resize_to().unwrap_or(desired);
                         scaler = Scaler { memory: plan.memory, heartbeat: Some(now) };
                     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headcount_core::alarm_feed::LADDER;
+use headcount_stack::alarm_feed::LADDER;
 use headcount_tests::lambda::Template;
 use serde_json::Value;
 

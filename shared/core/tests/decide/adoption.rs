@@ -5,18 +5,20 @@ use headcount_core::*;
 use crate::world::*;
 
 fn leave(world: &mut World) {
-    let (adoption, fleet) = (world.memory.adoption.clone(), world.fleet().clone());
-    world.apply(&adoption::undo(adoption.as_ref(), &fleet, DAEMON));
+    let fleet = world.fleet().clone();
+    let plan = hand_back(&fleet, DAEMON, &world.seen.queues, &world.memory, world.now);
+    world.apply(&plan.first);
+    plan.last.into_iter().for_each(|control| world.fleet().apply(control));
 }
 
 #[test]
 fn workers_are_protected_before_the_fleet_grows() {
     let mut world = World::new("", 2);
     let plan = world.jobs(50, 0).tick();
-    assert!(matches!(plan.actions.last(), Some(Action::Resize { .. })));
+    assert!(matches!(plan.actions_for(FleetId::FIRST).last(), Some(Action::Resize { .. })));
     assert!(world.fleet().workers.iter().all(|worker| worker.protected == Some(true)));
     assert!(world.fleet().controls.as_ref().unwrap().rebalancing_suspended);
-    assert_eq!(world.after(60).tick().actions, []);
+    assert_eq!(world.after(60).tick().orders, []);
 }
 
 #[test]
@@ -56,7 +58,7 @@ fn another_owners_fleet_is_neither_steered_nor_undone() {
     world.fleet().owner = Owner::Named("stack-b".into());
     world.fleet().controls = Some(theirs.clone());
     let plan = world.jobs(50, 0).tick();
-    assert!(plan.actions.is_empty() && plan.reasons[0].is_failure());
+    assert!(plan.orders.is_empty() && plan.reasons[0].is_failure());
     leave(&mut world);
     assert_eq!(world.fleet().controls, Some(theirs));
     assert_eq!(world.fleet().owner.name(), Some("stack-b"));

@@ -36,7 +36,10 @@ fn an_idle_report_alone_never_ends_a_worker() {
         assert_eq!(released(&world.after(60).tick()), [""; 0]);
     }
     let plan = world.confirm().tick();
-    assert!(matches!(plan.actions[..], [Action::Release { shrink: true, proof: Proof::Drained(_), .. }]));
+    assert!(matches!(
+        plan.actions_for(FleetId::FIRST)[..],
+        [Action::Release { shrink: true, proof: Proof::Drained(_), .. }]
+    ));
 }
 
 #[test]
@@ -45,7 +48,7 @@ fn returning_demand_cancels_a_drain_and_buys_nothing() {
     world.tick();
     let plan = world.confirm().jobs(3, 0).after(10).tick();
     assert_eq!((world.worker("w1").agent.drain, world.desired()), (None, 1));
-    assert!(plan.reasons.contains(&Reason::DrainCancelled { workers: 1 }));
+    assert!(plan.reasons.contains(&Reason::DrainCancelled { workers: Workers(1) }));
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn a_commit_of_unknown_outcome_is_left_to_settle_and_then_mended() {
     let mut world = world("", 2, &[]);
     world.worker("w1").agent.drain = Some(Drain::committed(t0()));
     world.tick();
-    assert_eq!(world.run(110, 10).actions, []);
+    assert_eq!(world.run(110, 10).orders, []);
     world.jobs(20, 0).after(10).tick();
     assert_eq!((world.worker("w1").agent.drain, world.desired()), (None, 2));
 }
@@ -185,8 +188,14 @@ fn a_worker_with_no_agent_is_spared_while_it_may_hold_a_job() {
 fn a_termination_that_we_did_not_start_waits_for_the_job() {
     let mut world = world("", 1, &["w1"]);
     world.worker("w1").state = WorkerState::Leaving;
-    let extended = (0..60)
-        .filter(|_| world.confirm().after(60).tick().actions.contains(&Action::ExtendLeave { worker: "w1".into() }));
+    let extended = (0..60).filter(|_| {
+        world
+            .confirm()
+            .after(60)
+            .tick()
+            .actions_for(FleetId::FIRST)
+            .contains(&Action::ExtendLeave { worker: "w1".into() })
+    });
     assert_eq!(extended.count(), 20);
     world.report("w1").busy = Some(0);
     world.jobs(0, 0).run(10, 10);

@@ -176,7 +176,7 @@ fn a_moving_queues_own_figures_are_paid_for_once_in_max_wait() {
     let mut readings = 0;
     for _ in 0..60 {
         world.after(60).jobs(8, 1);
-        if world.memory.wants_rates(&world.pool, world.now) {
+        if world.memory.queue_extras(&world.pool, world.now).rates {
             readings += 1;
             world.queue().rates = vec![MinuteRates { start: world.now, sent: 30.0, deleted: 30.0 }];
         }

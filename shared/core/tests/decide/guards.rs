@@ -12,7 +12,7 @@ fn guarded(settings: &str, workers: u32) -> World {
 }
 
 fn drains(plan: &Plan) -> usize {
-    plan.actions.iter().filter(|action| matches!(action, Action::Drain { .. })).count()
+    plan.actions().filter(|action| matches!(action, Action::Drain { .. })).count()
 }
 
 #[test]

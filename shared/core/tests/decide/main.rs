@@ -2,6 +2,7 @@
 
 mod adoption;
 mod agents;
+mod budgets;
 mod clocks;
 mod default_rule;
 mod fairness;
@@ -13,6 +14,7 @@ mod properties;
 mod release;
 mod rules;
 mod schedule;
+mod slots;
 mod times;
 mod victims;
 mod wait_target;

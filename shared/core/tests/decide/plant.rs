@@ -172,7 +172,7 @@ impl Plant {
     }
 }
 
-pub fn stall(plan: &Plan) -> Option<&progress::Finding> {
+pub fn stall(plan: &Plan) -> Option<&Stall> {
     plan.reasons.iter().find_map(|reason| match reason {
         Reason::NoProgress { finding } => Some(finding),
         _ => None,

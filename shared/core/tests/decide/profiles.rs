@@ -160,7 +160,7 @@ fn slots_are_shared_by_weight_and_an_unused_share_goes_to_the_others() {
         world.tick();
         assert_eq!((sum(&mut world, "a").0, sum(&mut world, "b").0), shares);
         assert!(sum(&mut world, "b").1 >= 12, "a new job of b need not wait for a tick");
-        assert_eq!(world.after(10).tick().actions, [], "a steady state writes nothing");
+        assert_eq!(world.after(10).tick().orders, [], "a steady state writes nothing");
     }
 }
 
@@ -216,7 +216,7 @@ proptest! {
                 }
                 _ => {
                     let plan = world.jobs(u64::from(dice % 16), running.iter().sum::<u32>().into()).decide();
-                    let grants = plan.actions.into_iter().filter(|action| matches!(action, Action::Grant { .. }));
+                    let grants = plan.actions_for(FleetId::FIRST).into_iter().filter(|action| matches!(action, Action::Grant { .. }));
                     let landed: Vec<_> = grants.enumerate().filter(|(n, _)| dice >> (4 + n % 4) & 1 == 1).map(|it| it.1).collect();
                     world.apply(&landed);
                 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_core::progress::Finding;
+use headcount_core::{Jobs, Stall, Workers};
 
 use crate::plant::*;
 use crate::world::*;
@@ -13,7 +13,7 @@ fn one_fifo_group_keeps_one_worker_and_a_probe() {
         let mut plant = Plant::new("wait = '2m', job_time = '5m'", workers);
         plant.groups = 1;
         let plan = plant.send(50, 300).run(600);
-        assert!(matches!(stall(&plan), Some(Finding::IdleBesideBacklog { running: 1, .. })), "{}", why(&plan));
+        assert!(matches!(stall(&plan), Some(Stall::IdleBesideBacklog { running: Jobs(1), .. })), "{}", why(&plan));
         assert_says(&plan, "growth stops at 2 workers");
         plant.largest_size = 0;
         plant.run(3600);
@@ -51,7 +51,7 @@ fn jobs_that_all_fail_stop_growth_until_one_completes() {
     let mut plant = Plant::new("wait = '10m', job_time = '30s'", "agent");
     plant.jobs_fail = true;
     let plan = plant.send(30, 30).run(300);
-    assert!(matches!(stall(&plan), Some(Finding::JobsFail { .. })), "{}", why(&plan));
+    assert!(matches!(stall(&plan), Some(Stall::JobsFail { .. })), "{}", why(&plan));
     let held = plant.size();
     plant.send(5000, 30).run(1200);
     assert_eq!(plant.size(), held);
@@ -117,12 +117,12 @@ fn capacity_that_never_came_is_neither_asked_for_again_nor_learned_as_boot_time(
     assert_says(&plan, "could not be launched: InsufficientInstanceCapacity");
     let asked = plant.size();
     let plan = plant.send(20, 600).run(600);
-    assert_eq!((plant.size(), stall(&plan)), (asked, Some(&Finding::NoCapacity { missing: asked })));
+    assert_eq!((plant.size(), stall(&plan)), (asked, Some(&Stall::NoCapacity { missing: Workers(asked) })));
 
     plant.world.fleet().launch_failure = None;
     plant.run(200);
     assert_eq!(plant.running(), 25);
-    assert_eq!(plant.world.memory.boot.estimate(&plant.world.pool), Duration::from_secs(90));
+    assert_eq!(plant.world.memory.estimate.boot_time(&plant.world.pool), Duration::from_secs(90));
 }
 
 #[test]

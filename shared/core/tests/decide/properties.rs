@@ -54,7 +54,7 @@ proptest! {
             prop_assert!((world.pool.min.0..=world.pool.max.0).contains(&size), "{size}: {}", why(&plan));
             prop_assert!(waiting == 0 || size > 0);
             prop_assert!(size >= before || (counts.is_some() && u64::from(size) * world.pool.slots.0 >= running));
-            for action in &plan.actions {
+            for action in plan.actions() {
                 match (action, world.pool.workers) {
                     (Action::Release { proof, .. }, spec::WorkerMode::Agent) => {
                         prop_assert!(matches!(proof, Proof::Drained(drain) if drain.phase == Phase::Confirmed));
@@ -99,7 +99,7 @@ proptest! {
         let mut world = World::new(&settings, workers.len() as u32);
         world.fleet().victims = victims;
         world.fleet().desired = desired.max(min);
-        world.seen.share = share.map(|entitled| budget::Share { entitled, available: entitled });
+        world.budget = share.map(Workers);
         for (worker, kind) in world.fleet().workers.iter_mut().zip(workers) {
             worker.trouble = (kind == 0).then(|| "Unhealthy".to_owned());
             worker.state = if kind == 1 { WorkerState::Booting } else { WorkerState::InService };

@@ -58,7 +58,7 @@ fn unknown_workers_go_only_after_three_quiet_readings_and_two_minutes() {
         let mut world = World::new(&format!("{WHEN_IDLE}\nidle_time = '0s'"), 2);
         world.tick();
         let last = gaps.iter().map(|&gap| world.after(gap).tick()).last().unwrap();
-        assert_eq!(last.actions.iter().any(Action::needs_quiet), goes, "{case}");
+        assert_eq!(last.actions().any(Action::needs_quiet), goes, "{case}");
     }
 }
 
@@ -137,7 +137,7 @@ fn self_protecting_workers_only_see_the_size_lowered() {
     let mut world = World::new("workers = 'self-protecting'", 6);
     let mut actions = Vec::new();
     for _ in 0..7 {
-        actions.extend(world.jobs(0, 2).after(60).tick().actions);
+        actions.extend(world.jobs(0, 2).after(60).tick().actions_for(FleetId::FIRST));
     }
     actions
         .retain(|it| !matches!(it, Action::Configure { control: Control::Owner(_) | Control::SuspendRebalancing(_) }));
@@ -153,7 +153,10 @@ fn a_fleet_that_picks_its_victims_shrinks_only_when_quiet() {
         (world.fleet().victims, world.fleet().controls) = (Victims::Any, None);
         world.jobs(0, 1).run(3600, 60);
         assert_eq!(world.desired(), 6);
-        assert_eq!(world.jobs(0, 0).run(takes, 60).actions, [Action::Resize { from: 6, to: 1, if_quiet: true }]);
+        assert_eq!(
+            world.jobs(0, 0).run(takes, 60).actions_for(FleetId::FIRST),
+            [Action::Resize { from: 6, to: 1, if_quiet: true }]
+        );
     }
 }
 
@@ -172,9 +175,9 @@ fn a_stale_reading_does_not_repeat_a_release() {
     world.run(3240, 60);
     let plan = world.after(60).decide();
     assert_eq!(released(&plan), ["w1"]);
-    assert_eq!(world.after(10).decide().actions, []);
+    assert_eq!(world.after(10).decide().orders, []);
 
-    world.memory.not_done(&plan.actions[0], false);
+    world.memory.not_done(&plan.orders[0].action, false);
     assert_eq!(released(&world.after(10).decide()), ["w1"], "a call that was refused may be made again");
 }
 
@@ -193,7 +196,7 @@ fn outdated_workers_are_replaced_even_at_min_once_that_is_safe() {
     let mut world = World::new("min = 2", 2);
     world.fleet().workers.iter_mut().for_each(|worker| worker.outdated = true);
     let plan = world.jobs(0, 1).run(600, 60);
-    assert!(plan.reasons.contains(&Reason::RolloutWaits { outdated: 2, because: Obstacle::JobsAbout }));
+    assert!(plan.reasons.contains(&Reason::RolloutWaits { outdated: Workers(2), because: Obstacle::QueueNotQuiet }));
     world.jobs(0, 0).run(120, 60);
     assert_eq!(world.ids(), ["w2", "w3"], "one at a time");
     world.run(120, 60);

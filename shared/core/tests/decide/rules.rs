@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use headcount_core::alarm_feed::{FeedMemory, Scaler, feed};
 use headcount_core::*;
 
 use crate::world::*;
@@ -43,7 +42,10 @@ fn the_fleets_own_limits_bind() {
     world.fleet().max = Some(7);
     let plan = world.jobs(900, 0).tick();
     assert_eq!(world.desired(), 7);
-    assert!(plan.summary.at_max && plan.reasons.contains(&Reason::Capped { asked: 90, to: 7, by: Limit::Fleet }));
+    assert!(
+        plan.summary.at_max
+            && plan.reasons.contains(&Reason::Capped { asked: Workers(90), to: Workers(7), by: Limit::Fleet })
+    );
 
     world.fleet().min = 3;
     world.jobs(0, 0).run(7200, 60);
@@ -166,27 +168,11 @@ fn a_step_that_failed_is_asked_for_again_and_not_added_twice() {
 #[test]
 fn steps_are_left_to_a_fed_alarm_and_taken_over_from_a_starved_one() {
     let mut world = World::new("rule = { kind = 'steps' }", 1);
-    world.seen.alarm_fed_at = Some(world.now);
+    world.seen.step_policy.fed_at = Some(world.now);
     assert_eq!(world.jobs(10, 0).tick().resize_to(), None);
     world.fleet().desired = 11;
-    assert!(world.after(60).tick().reasons.contains(&Reason::GrownByPolicy { from: 1, to: 11 }));
+    assert!(world.after(60).tick().reasons.contains(&Reason::GrownByPolicy { from: Workers(1), to: Workers(11) }));
     assert_eq!(world.after(130).tick().resize_to(), Some(20));
-}
-
-#[test]
-fn the_alarm_is_fed_only_on_its_turn_and_within_max() {
-    let to_add = |settings: &str, heartbeat_age: u64, pause: Option<Pause>| {
-        let mut world = World::new(settings, 15);
-        world.jobs(900, 0).seen.pause = pause;
-        let heartbeat = Some(world.now - Duration::from_secs(heartbeat_age));
-        let scaler = Scaler { memory: Memory::default(), heartbeat };
-        feed(&world.pool, &world.seen, scaler, &FeedMemory::default(), true, world.now).workers_to_add
-    };
-    assert_eq!(to_add("rule = { kind = 'steps' }", 0, None), 5);
-    assert_eq!(to_add("rule = { kind = 'steps' }\ndry_run = true", 0, None), 0);
-    assert_eq!(to_add("", 0, None), 0);
-    assert_eq!(to_add("", 600, None), 5);
-    assert_eq!(to_add("", 600, Some(Pause::default())), 0);
 }
 
 #[test]
@@ -248,7 +234,7 @@ fn a_queue_that_can_be_read_still_grows_the_fleet() {
 fn a_pause_stops_every_write_until_its_time() {
     let mut world = World::new("", 0);
     world.seen.pause = Some(Pause { size: None, until: Some(world.now + Duration::from_secs(600)) });
-    assert_eq!(world.jobs(50, 0).run(540, 60).actions, []);
+    assert_eq!(world.jobs(50, 0).run(540, 60).orders, []);
     world.after(60).tick();
     assert_eq!(world.desired(), 5);
 }
@@ -269,6 +255,6 @@ fn an_outside_reset_is_reported_and_one_tick_restores_the_need() {
     world.jobs(0, 18).tick();
     world.fleet().desired = 0;
     let plan = world.after(60).tick();
-    assert!(plan.reasons.contains(&Reason::ChangedOutside { from: 18, to: 0 }));
+    assert!(plan.reasons.contains(&Reason::ChangedOutside { from: Workers(18), to: Workers(0) }));
     assert_eq!((world.desired(), released(&plan).len()), (18, 0));
 }

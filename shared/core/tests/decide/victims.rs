@@ -139,7 +139,7 @@ fn a_new_worker_with_an_old_id_does_not_inherit_the_drain() {
         let plan = world.confirm().after(10).decide();
         assert_eq!(released(&plan), ["w2"]);
         if is_answered {
-            world.memory.done(&plan.actions[0]);
+            world.memory.done(&plan.orders[0].action);
         }
         // It was committed and ended, and a job has brought its name back.
         let commit = Drain::committed(world.now);
@@ -163,7 +163,7 @@ fn a_fleet_that_picks_its_victims_shrinks_only_with_every_agent_drained() {
     world.report("w3").busy = Some(0);
     assert_eq!(world.confirm().after(10).decide().resize_to(), Some(1));
     world.fleet().desired = 1;
-    assert_eq!(world.jobs(1, 0).after(10).decide().actions, [], "the fleet has yet to pick");
+    assert_eq!(world.jobs(1, 0).after(10).decide().orders, [], "the fleet has yet to pick");
     world.fleet().workers.truncate(1);
     world.after(10).tick();
     assert_eq!(world.worker("w1").agent.drain, None);
@@ -174,7 +174,7 @@ fn a_fleet_that_something_keeps_growing_back_is_left_to_it() {
     let mut world = fleet_of(Victims::Any, "workers = 'interruptible'\nmin = 0", 5);
     let mut shrinks = 0;
     for _ in 0..50 {
-        shrinks += world.after(60).tick().actions.len();
+        shrinks += world.after(60).tick().actions_for(FleetId::FIRST).len();
         world.fleet().desired = 5;
     }
     assert_eq!((shrinks, obstacle(&world.tick())), (3, Some(Obstacle::Contested)));
@@ -193,7 +193,9 @@ fn the_hook_is_held_for_a_busy_worker_whatever_else_happens() {
         change(&mut world);
         world.run(1200, 60);
         let mut plans = (0..5).map(|_| world.after(60).tick());
-        assert!(plans.any(|plan| plan.actions.contains(&Action::ExtendLeave { worker: "w1".into() })));
+        assert!(
+            plans.any(|plan| plan.actions_for(FleetId::FIRST).contains(&Action::ExtendLeave { worker: "w1".into() }))
+        );
     }
 }
 
@@ -204,7 +206,7 @@ fn the_hook_outlasts_a_change_of_workers_while_it_holds_one() {
     (world.pool, world.seen.work) = (pool("workers = 'unknown'"), None);
     world.worker("w1").state = WorkerState::Leaving;
     let plan = world.jobs(0, 1).run(3600, 60);
-    assert_eq!(plan.actions, [Action::ExtendLeave { worker: "w1".into() }]);
+    assert_eq!(plan.actions_for(FleetId::FIRST), [Action::ExtendLeave { worker: "w1".into() }]);
     assert!(world.fleet().controls.as_ref().unwrap().drain_hook);
     world.jobs(0, 0).run(180, 60);
     assert!(!world.fleet().controls.as_ref().unwrap().drain_hook);
@@ -271,7 +273,7 @@ fn a_gap_among_numbered_workers_is_not_closed_by_ending_the_last() {
 fn an_unhealthy_worker_that_is_already_replaced_does_not_count_toward_a_limit() {
     let mut world = World::new(&format!("{AT_ONCE}\nworkers = 'interruptible'"), 6);
     (world.fleet().desired, world.worker("w1").trouble) = (5, Some("Unhealthy".into()));
-    world.seen.share = Some(budget::Share { entitled: 2, available: 2 });
+    world.budget = Some(Workers(2));
     world.tick();
     assert_eq!((world.desired(), world.ids().len()), (1, 1));
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use headcount_config::simulated::Config;
-use headcount_core::rules::wait_target::Service;
 use headcount_core::*;
 use headcount_protocol::Tally;
 use proptest::prelude::*;
@@ -13,7 +12,7 @@ use crate::plant::*;
 use crate::properties::seeded;
 use crate::world::*;
 
-fn service(plan: &Plan) -> &Service {
+fn service(plan: &Plan) -> &ServiceLevel {
     plan.summary.service.as_ref().unwrap()
 }
 
@@ -100,7 +99,7 @@ fn the_boot_time_is_learned_and_launches_move_earlier() {
         let mut plant = Plant::new("wait = '5m', job_time = '20m'", workers);
         plant.boot = Duration::from_secs(200);
         plant.send(1, 1200).run(400);
-        assert_eq!(plant.world.memory.boot.estimate(&plant.world.pool), plant.boot, "{workers}");
+        assert_eq!(plant.world.memory.estimate.boot_time(&plant.world.pool), plant.boot, "{workers}");
         plant.send(10, 1200).run(400);
         assert!(plant.waits.len() >= 10 && plant.waits[9] <= 300, "{workers}: {:?}", plant.waits);
     }
@@ -109,7 +108,7 @@ fn the_boot_time_is_learned_and_launches_move_earlier() {
 #[test]
 fn it_publishes_the_waits_the_job_time_and_idle_hours() {
     let mut world = World::new("rule = { kind = 'wait-target', wait = '2m' }\nworkers = 'agent'\nmin = 6", 6);
-    assert_eq!(service(&world.tick()), &Service::default());
+    assert_eq!(service(&world.tick()), &ServiceLevel::default());
     let mut tally = Tally::default();
     // A wait of exactly the target is on time.
     for (jobs, wait_ms) in [(80, 500), (10, 120_000), (10, 120_001)] {
@@ -117,7 +116,7 @@ fn it_publishes_the_waits_the_job_time_and_idle_hours() {
     }
     world.seen.work = Some(Ok(tally));
     let plan = world.after(10).tick();
-    let &Service { p95_wait_s, on_target, idle_worker_hours, .. } = service(&plan);
+    let &ServiceLevel { p95_wait_s, on_target, idle_worker_hours, .. } = service(&plan);
     assert_eq!((p95_wait_s, on_target, idle_worker_hours), (Some(135.0), Some(0.9), 60.0 / 3600.0));
     assert_eq!(service(&world.run(3 * 3600, 60)).on_target, None);
 

@@ -35,6 +35,8 @@ pub struct World {
     pub pool: Pool,
     pub seen: Observation,
     pub memory: Memory,
+    /// Which the pool has to itself.
+    pub budget: Option<Workers>,
     pub now: Timestamp,
     /// New workers stay booting, and their agents do not report.
     pub slow_boot: bool,
@@ -60,6 +62,7 @@ impl World {
             pool,
             seen,
             memory: Memory::default(),
+            budget: None,
             now: t0(),
             slow_boot: false,
             silent: Vec::new(),
@@ -114,14 +117,20 @@ impl World {
         self
     }
 
-    /// Decides and remembers, but takes no action.
-    pub fn decide(&mut self) -> Plan {
+    /// The agents that are not silent report.
+    pub fn heartbeat(&mut self) {
         for worker in self.seen.fleet.iter_mut().flat_map(|fleet| &mut fleet.workers) {
             if let Some(report) = worker.agent.report.as_mut().filter(|_| !self.silent.contains(&&*worker.id)) {
                 report.at = self.now;
             }
         }
-        let plan = decide(&self.pool, &self.seen, self.memory.clone(), self.now);
+    }
+
+    /// Decides and remembers, but takes no action.
+    pub fn decide(&mut self) -> Plan {
+        self.heartbeat();
+        let turn = Turn { pool: &self.pool, observation: &self.seen, memory: self.memory.clone() };
+        let plan = decide(vec![turn], self.budget, &[], self.now).remove(0);
         // Memory is stored between ticks.
         self.memory = serde_json::from_str(&serde_json::to_string(&plan.memory).unwrap()).unwrap();
         plan
@@ -129,7 +138,7 @@ impl World {
 
     pub fn tick(&mut self) -> Plan {
         let plan = self.decide();
-        self.apply(&plan.actions);
+        self.apply(&plan.actions_for(FleetId::FIRST));
         plan
     }
 
@@ -196,7 +205,7 @@ impl World {
 }
 
 pub fn released(plan: &Plan) -> Vec<&str> {
-    let releases = plan.actions.iter().filter(|action| matches!(action, Action::Release { .. }));
+    let releases = plan.actions().filter(|action| matches!(action, Action::Release { .. }));
     releases.filter_map(Action::worker).map(|id| &**id).collect()
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use headcount_engine::*;
 use headcount_store::{AgentBook, FileStore, Item, MemoryStore};
 
-use self::pools::assert_whole;
+use self::pools::{assert_migrated_whole, assert_whole};
 use crate::rig::Rig;
 
 const POOL: &str = "workers = 'agent'\nrule = { kind = 'wait-target', wait = '2m' }";
@@ -21,7 +21,7 @@ async fn format_1_opens_whole() {
     let pool = &rig.config.pools["p"];
 
     let stored = PoolBook::new(store.clone(), pool).read().await.unwrap();
-    assert_whole(&stored.state, &items["pool#custom p"]["state"]);
+    assert_migrated_whole(&stored.state, &items["pool#custom p"]["state"]);
     assert_whole(stored.pause, &items["pool#custom p"]["pause"]);
 
     let agents = AgentBook(store.clone());
@@ -43,6 +43,37 @@ async fn a_state_file_that_0_1_0_wrote_opens_whole() {
     let path = folder.path().join("headcount.state");
     std::fs::write(&path, include_bytes!("formats/1-pools.sqlite")).unwrap();
     pools::assert_opens_whole(Arc::new(FileStore::new(path))).await;
+}
+
+/// That nothing is lost does not show that each value is in its right place.
+#[tokio::test]
+async fn format_1_is_migrated_as_recorded() {
+    let store = Arc::new(MemoryStore::default());
+    *store.items() = pools::items();
+    let toml = StoredConfig(store.clone()).read().await.unwrap().unwrap();
+    let mut memories = String::new();
+    for (name, pool) in &headcount_config::simulated::Config::parse_stored(&toml).unwrap().pools {
+        let state = PoolBook::new(store.clone(), pool).read().await.unwrap().state;
+        memories += &format!("{name}: {}\n", serde_json::to_string(&state.memory).unwrap());
+    }
+    insta::assert_snapshot!(memories);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_before_the_first_tick_loses_none_of_the_old_state() {
+    let (mut rig, store) = (Rig::new(&[("p", 3, POOL)]), Arc::new(MemoryStore::default()));
+    *store.items() = serde_json::from_str(include_str!("formats/1.json")).unwrap();
+    rig.store = store.clone();
+    let book = PoolBook::new(store.clone(), &rig.config.pools["p"]);
+    let before = book.read().await.unwrap();
+    assert!(before.state.memory.steer.adoption.is_some());
+
+    book.set_pause(None).await.unwrap();
+    book.set_feed(&before, &FeedMemory::default(), false, rig.clock.now()).await.unwrap();
+    assert_eq!(book.read().await.unwrap().state, before.state);
+    rig.tick().await;
+    assert_eq!(store.items()["pool#custom p"]["format"], "2");
+    assert_eq!(book.read().await.unwrap().state.memory.steer.adoption, before.state.memory.steer.adoption);
 }
 
 #[tokio::test(start_paused = true)]

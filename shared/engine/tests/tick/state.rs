@@ -22,7 +22,7 @@ async fn a_dry_run_changes_nothing_and_stores_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn state_that_cannot_be_understood_stops_the_pool_and_is_kept() {
-    for (field, value, advice) in [("format", "2", "upgrade Headcount"), ("state", "{", "is damaged")] {
+    for (field, value, advice) in [("format", "3", "upgrade Headcount"), ("state", "{", "is damaged")] {
         let rig = Rig::new(&[("p", 1, "")]);
         let key = ["pool#custom p".to_owned()];
         rig.store

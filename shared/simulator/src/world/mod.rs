@@ -5,6 +5,7 @@ mod queue;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::iter::Peekable;
 use std::time::Duration;
 
 use fleet::Fleet;
@@ -55,16 +56,53 @@ pub enum ReplayError {
 
 pub(crate) trait Scaler {
     fn interval(&self) -> Nanos;
-    fn tick(&mut self, world: &mut World);
-    /// Why the last tick did what it did.
-    fn explain(&self) -> String;
+    /// One tick of all the pools, each in its own world.
+    fn tick(&mut self, worlds: &mut [World]);
+    /// Why the last tick did what it did with this pool.
+    fn explain(&self, pool: usize) -> String;
+}
+
+/// Runs the worlds side by side until the last job of the last one ends. They meet only at the scaler's ticks.
+pub(crate) fn run(mut worlds: Vec<World>, scaler: &mut dyn Scaler) -> Result<Vec<Run>, ReplayError> {
+    let interval = scaler.interval();
+    loop {
+        for world in &mut worlds {
+            while world.jobs_left() > 0 && world.step(interval) {}
+        }
+        if worlds.iter().all(|world| world.jobs_left() == 0) {
+            return Ok(worlds.into_iter().map(World::close).collect());
+        }
+        for (pool, world) in worlds.iter_mut().enumerate() {
+            // A pool that has run out of jobs still has workers to give up.
+            while world.step(interval) {}
+            if world.is_stuck() {
+                return Err(ReplayError::Stuck { left: world.jobs_left(), why: scaler.explain(pool) });
+            }
+            world.read_queues_and_agents();
+        }
+        scaler.tick(&mut worlds);
+        for world in &mut worlds {
+            world.take_back_reading();
+            world.next_tick += interval;
+            world.start_jobs();
+        }
+    }
 }
 
 pub(crate) struct World<'a> {
     trace: &'a Trace,
     pool: &'a PoolSettings,
     setup: &'a Setup,
+    /// The instant at which `now` is zero.
+    start: Timestamp,
     now: Nanos,
+    next_tick: Nanos,
+    /// The next tick whose counts have yet to be taken, and how long before it they are.
+    next_counted_tick: Nanos,
+    counts_late: Nanos,
+    /// When a job last arrived or ended.
+    progressed: Nanos,
+    arrivals: Peekable<Box<dyn Iterator<Item = u32> + 'a>>,
     queues: Vec<Queue>,
     /// For each of the trace's queues, its position in the pool's.
     routes: Vec<usize>,
@@ -79,7 +117,12 @@ pub(crate) struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(trace: &'a Trace, pool: &'a PoolSettings, setup: &'a Setup) -> Result<Self, ReplayError> {
+    pub fn new(
+        trace: &'a Trace,
+        pool: &'a PoolSettings,
+        setup: &'a Setup,
+        start: Timestamp,
+    ) -> Result<Self, ReplayError> {
         let delays = [("boot time", setup.boot), ("shutdown", setup.shutdown), ("counts' delay", setup.counts_late)];
         if let Some((name, _)) = delays.into_iter().find(|(_, delay)| *delay > LONGEST_DELAY) {
             return Err(ReplayError::TooSlow(name));
@@ -88,14 +131,21 @@ impl<'a> World<'a> {
         let mut observation =
             Observation::new(vec![Ok(QueueReading::default()); pool.queues.len()], Err(Failure::missing("")));
         observation.work = pool.has_agents().then(|| Ok(Tally::default()));
+        let arrivals: Box<dyn Iterator<Item = u32>> = Box::new(trace.in_order_of_arrival());
         Ok(Self {
             trace,
             pool,
             setup,
+            start,
             now: 0,
+            next_tick: 0,
+            next_counted_tick: 0,
+            counts_late: from_duration(setup.counts_late),
+            progressed: 0,
+            arrivals: arrivals.peekable(),
             queues: (0..pool.queues.len()).map(|queue| Queue::new(lane_of(queue))).collect(),
             routes: routes(trace, pool)?,
-            fleet: Fleet::new(pool, setup, trace.start()),
+            fleet: Fleet::new(pool, setup, start),
             observation,
             running: BinaryHeap::new(),
             records: vec![JobRecord::default(); trace.jobs().len()],
@@ -104,59 +154,56 @@ impl<'a> World<'a> {
         })
     }
 
-    /// Runs until the last job ends. At one instant jobs end, workers come up, the scaler decides, and then jobs arrive.
-    pub fn run(mut self, scaler: &mut dyn Scaler) -> Result<Run, ReplayError> {
-        let (interval, late) = (scaler.interval(), from_duration(self.setup.counts_late));
-        let (mut tick, mut counted_for) = (0, 0);
-        let mut arrivals = self.trace.in_order_of_arrival().peekable();
-        let mut progressed = 0;
-        while self.done < self.records.len() {
-            let end = self.running.peek().map_or(NEVER, |Reverse((end, ..))| *end);
-            let arrival = arrivals.peek().map_or(NEVER, |&job| self.arrival(job));
-            let (up, count) = (self.fleet.next_up(), Nanos::saturating_sub(counted_for, late));
-            self.now = end.min(up).min(count).min(tick).min(arrival);
-            if self.now == end {
-                progressed = if self.end_next_job() { self.now } else { progressed };
-            } else if self.now == up {
-                self.fleet.bring_up_next();
-            } else if self.now == count {
-                self.queues.iter_mut().for_each(Queue::take_counts);
-                counted_for += interval;
-            } else if self.now == tick {
-                let is_stuck = arrival == NEVER && end == NEVER && self.now - progressed > GIVE_UP_AFTER;
-                if is_stuck || self.now > LONGEST_RUN {
-                    return Err(ReplayError::Stuck { left: self.records.len() - self.done, why: scaler.explain() });
-                }
-                self.tick(scaler);
-                tick += interval;
-            } else if let Some(job) = arrivals.next() {
-                let now = self.now;
-                self.queue_of(job).send(job, now);
-                progressed = now;
-            }
-            self.start_jobs();
+    /// Makes the next thing happen, unless that is the scaler's tick. At one instant jobs end, workers come up, the scaler
+    /// decides, and then jobs arrive.
+    fn step(&mut self, interval: Nanos) -> bool {
+        let end = self.running.peek().map_or(NEVER, |Reverse((end, ..))| *end);
+        let arrival = self.arrivals.peek().copied().map_or(NEVER, |job| self.arrival(job));
+        let up = self.fleet.next_up();
+        let count = self.next_counted_tick.saturating_sub(self.counts_late);
+        self.now = end.min(up).min(count).min(self.next_tick).min(arrival);
+        if self.now == end {
+            self.end_next_job();
+            self.progressed = self.now;
+        } else if self.now == up {
+            self.fleet.bring_up_next();
+        } else if self.now == count {
+            self.queues.iter_mut().for_each(Queue::take_counts);
+            self.next_counted_tick += interval;
+        } else if self.now == self.next_tick {
+            return false;
+        } else if let Some(job) = self.arrivals.next() {
+            let now = self.now;
+            self.queue_of(job).send(job, now);
+            self.progressed = now;
         }
-        let Self { records: jobs, cut_off, pool, setup, .. } = self;
-        Ok(Run {
-            jobs,
-            instances: self.fleet.close(self.now),
-            billing: setup.billing,
-            slots: pool.slots.0 as u32,
-            cut_off,
-        })
+        self.start_jobs();
+        true
     }
 
-    fn tick(&mut self, scaler: &mut dyn Scaler) {
+    fn jobs_left(&self) -> usize {
+        self.records.len() - self.done
+    }
+
+    fn is_stuck(&mut self) -> bool {
+        let is_still = self.running.is_empty() && self.arrivals.peek().is_none();
+        self.jobs_left() > 0 && ((is_still && self.now - self.progressed > GIVE_UP_AFTER) || self.now > LONGEST_RUN)
+    }
+
+    fn read_queues_and_agents(&mut self) {
         for (queue, reading) in self.queues.iter_mut().zip(self.observation.queues.iter_mut().flatten()) {
-            queue.read(reading, self.now, self.trace.start());
+            queue.read(reading, self.now, self.start);
         }
         self.fleet.report(self.now);
-        scaler.tick(self);
-        self.take_back_reading();
     }
 
-    fn end_next_job(&mut self) -> bool {
-        let Some(Reverse((_, job, instance))) = self.running.pop() else { return false };
+    fn close(self) -> Run {
+        let Self { records: jobs, cut_off, pool, setup, .. } = self;
+        Run { jobs, instances: self.fleet.close(self.now), billing: setup.billing, slots: pool.slots.0 as u32, cut_off }
+    }
+
+    fn end_next_job(&mut self) {
+        let Some(Reverse((_, job, instance))) = self.running.pop() else { return };
         let (now, ran) = (self.now, Duration::from_nanos(self.duration(job)));
         let queue = self.queue_of(job);
         queue.delete(now);
@@ -169,7 +216,6 @@ impl<'a> World<'a> {
         if self.pool.workers == WorkerMode::SelfProtecting {
             self.fleet.end_if_unwanted(instance, now);
         }
-        true
     }
 
     /// The oldest job that a worker may take goes to a random such worker, until there is none.
@@ -218,7 +264,7 @@ impl World<'_> {
     }
 
     pub fn timestamp(&self) -> Timestamp {
-        timestamp(self.trace.start(), self.now)
+        timestamp(self.start, self.now)
     }
 
     pub fn jobs_done(&self) -> usize {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::*;
-use crate::redact::quoted;
-use crate::time::HOUR;
+use super::{
+    Bands, NodeGroup, Period, PoolSettings, Problem, Problems, Release, Rule, SizeSchedule, Span, Step, WorkerMode,
+};
+use crate::model::redact::quoted;
+use crate::model::time::HOUR;
 
 pub const MAX_QUEUES_PER_POOL: usize = 50;
 pub const MAX_WORKERS_PER_POOL: u32 = 10_000;

@@ -9,6 +9,7 @@ mod problem;
 mod profile;
 mod rule;
 mod schedule;
+mod settings;
 mod values;
 mod week;
 
@@ -17,10 +18,11 @@ pub use check::{MAX_PERIODS, MAX_QUEUES_PER_POOL, MAX_SLOTS, MAX_WEIGHT, MAX_WOR
 pub use clock::{ClockTime, Days, Zone};
 pub(crate) use node_group::Prospect;
 pub use node_group::{NodeGroup, Selector};
-pub use pool::{Lane, Pool, PoolSettings, Release, WorkerMode};
+pub use pool::Pool;
 pub use problem::{Problem, Problems, Step};
 pub use profile::{Opening, Period, Profile};
 pub use rule::*;
 pub use schedule::{SizePeriod, SizeSchedule};
+pub use settings::{Lane, PoolSettings, Release, WorkerMode};
 pub use values::{Bands, MAX_REGEXP_BYTES, MAX_SPAN_DAYS, Pattern, Span, number, some_word, word};
 pub use week::{Hours, MINUTES_PER_WEEK, hidden_periods, period_at, period_at_minute};

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::Worker;
+use crate::model::Worker;
 
 /// A named set of workers.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

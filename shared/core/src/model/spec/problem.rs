@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Span;
-use crate::redact::{quoted, shown};
+use crate::model::redact::{quoted, shown};
 
 /// Whoever makes one passes a user's text through [`quoted`], so that no password is shown.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ClockTime, Days, Hours, NodeGroup, Problem, Zone, number, period_at, week};
-use crate::Worker;
+use crate::model::Worker;
 
 /// When, on which workers and with how many slots a queue may be processed.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::redact::{HIDDEN, holds_password};
-use crate::time::{Friendly, parse_duration};
+use crate::model::redact::{HIDDEN, holds_password};
+use crate::model::time::{Friendly, parse_duration};
 
 pub const MAX_REGEXP_BYTES: usize = 1000;
 pub const MAX_SPAN_DAYS: u64 = 30;

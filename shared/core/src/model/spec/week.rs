@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{ClockTime, Days, Zone};
-use crate::time::{MINUTE, after};
+use crate::model::time::{MINUTE, after};
 
 const MINUTES_PER_DAY: u32 = 24 * 60;
 pub const MINUTES_PER_WEEK: u32 = 7 * MINUTES_PER_DAY;

@@ -37,7 +37,7 @@ pub async fn assert_opens_whole(store: Arc<dyn Store>) {
     for (name, pool) in &config.pools {
         let key = format!("pool#custom {name}");
         let stored = PoolBook::new(Arc::clone(&store), pool).read().await.unwrap();
-        assert_whole(&stored.state, field(&key, "state"));
+        assert_migrated_whole(&stored.state, field(&key, "state"));
         assert_whole(stored.pause, field(&key, "pause"));
         assert_whole(stored.feed, field(&key, "feed"));
 
@@ -78,8 +78,27 @@ fn lost(path: &str, read: Option<&Value>, stored: &Value) -> Vec<String> {
             read.iter().zip(stored).flat_map(|(read, stored)| lost(&format!("{path}[]"), Some(read), stored)).collect()
         }
         (Some(read), _) if read == stored => Vec::new(),
-        // 0.1.0 wrote this out even for a pool that had never had a wait target.
-        (None, _) if path == ".memory.wait_target" && stored["at"].is_null() => Vec::new(),
         _ => vec![format!("{path}: {stored} was read as {read:?}")],
+    }
+}
+
+/// As [`assert_whole`], where values have moved: each must be read, as often as it was stored.
+#[track_caller]
+pub fn assert_migrated_whole(read: impl Serialize, stored: &str) {
+    let mut read = telling_values(&serde_json::from_str(&serde_json::to_string(&read).unwrap()).unwrap());
+    for value in telling_values(&serde_json::from_str(stored).unwrap()) {
+        let position = read.iter().position(|read| *read == value);
+        read.swap_remove(position.unwrap_or_else(|| panic!("{value} was lost from {stored}")));
+    }
+}
+
+/// Those that are not what a missing one is read as.
+fn telling_values(value: &Value) -> Vec<Value> {
+    match value {
+        Value::Object(fields) => fields.values().flat_map(telling_values).collect(),
+        Value::Array(items) => items.iter().flat_map(telling_values).collect(),
+        Value::Null | Value::Bool(false) => Vec::new(),
+        _ if value.as_f64() == Some(0.0) || value == "1970-01-01T00:00:00Z" => Vec::new(),
+        _ => vec![value.clone()],
     }
 }

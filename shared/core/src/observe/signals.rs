@@ -1,0 +1,99 @@
+//! Two questions with separate answers: how we know that a worker may go, and how we know about jobs.
+
+use headcount_protocol::Tally;
+
+use super::load::Load;
+use crate::model::Observation;
+use crate::model::spec::{Pool, WorkerMode};
+
+/// How we know that a worker may go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IdleProof {
+    /// Its agent stops intake, and confirms that it holds no job. A drain can be cancelled at no cost.
+    Handshake,
+    /// The same handshake, with a guard that signals its worker to stop. The signal cannot be taken back.
+    StopSignal,
+    /// It drops its own protection, and the fleet ends it.
+    SelfProtected,
+    /// The queues have shown no job for a while.
+    Quiet,
+    /// The user allows jobs to be cut off.
+    NotNeeded,
+}
+
+impl IdleProof {
+    pub(super) fn of(pool: &Pool, has_guards: bool) -> Self {
+        match pool.workers {
+            WorkerMode::Agent if has_guards => Self::StopSignal,
+            WorkerMode::Agent => Self::Handshake,
+            WorkerMode::SelfProtecting => Self::SelfProtected,
+            WorkerMode::Unknown => Self::Quiet,
+            WorkerMode::Interruptible => Self::NotNeeded,
+        }
+    }
+
+    /// Whether a busy worker can be told to finish its jobs and take no more.
+    pub fn is_by_drain(self) -> bool {
+        matches!(self, Self::Handshake | Self::StopSignal)
+    }
+}
+
+/// How we know about running jobs.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum JobSignal<'a> {
+    /// Agents run the jobs, and these are their totals.
+    Reported(&'a Tally),
+    /// They do, but their records cannot be read just now.
+    ReportsMissing,
+    /// The queues count the running jobs.
+    CountsOnly,
+    /// A job vanishes when a worker takes it, as from a Redis list.
+    Hidden,
+}
+
+impl<'a> JobSignal<'a> {
+    pub(super) fn of(pool: &Pool, observation: &'a Observation, load: &Load, has_guards: bool) -> Self {
+        let agents_run_jobs = pool.has_agents() && !has_guards;
+        match &observation.work {
+            Some(Ok(tally)) if agents_run_jobs => Self::Reported(tally),
+            _ if agents_run_jobs => Self::ReportsMissing,
+            _ if load.hides_running => Self::Hidden,
+            _ => Self::CountsOnly,
+        }
+    }
+
+    pub fn tally(self) -> Option<&'a Tally> {
+        match self {
+            Self::Reported(tally) => Some(tally),
+            Self::ReportsMissing | Self::CountsOnly | Self::Hidden => None,
+        }
+    }
+
+    pub fn is_reported(self) -> bool {
+        self.tally().is_some()
+    }
+
+    /// Whether there are only the queues to go by, and not just for now.
+    pub fn is_inferred(self) -> bool {
+        matches!(self, Self::CountsOnly | Self::Hidden)
+    }
+}
+
+/// Whether this tick has the agents' records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Records {
+    Read,
+    Unreadable,
+    /// The pool has no agents.
+    NotUsed,
+}
+
+impl Records {
+    pub(super) fn of(pool: &Pool, observation: &Observation) -> Self {
+        match observation.work {
+            _ if !pool.has_agents() => Self::NotUsed,
+            Some(Ok(_)) => Self::Read,
+            _ => Self::Unreadable,
+        }
+    }
+}

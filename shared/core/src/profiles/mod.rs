@@ -1,3 +1,0 @@
-//! Which slots each agent may use.
-
-pub(crate) mod grants;
