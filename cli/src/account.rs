@@ -31,7 +31,7 @@ fn parse_region(text: &str) -> Result<String, &'static str> {
 }
 
 impl Account {
-    /// Comes before [`Self::aws`] and [`Self::connector`].
+    /// Comes before [`Self::connector`].
     pub async fn load(&self) -> Result<()> {
         if self.profile.is_some() || self.region.is_some() {
             let aws = Aws::load_as(self.profile.as_deref(), self.region.as_deref()).await;
@@ -39,13 +39,6 @@ impl Account {
             self.flagged.get_or_init(|| aws);
         }
         Ok(())
-    }
-
-    pub async fn aws(&self) -> Aws {
-        match self.flagged.get() {
-            Some(aws) => aws.clone(),
-            None => Aws::load().await,
-        }
     }
 
     pub fn connector(&self) -> Connector {

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use headcount_config::MAX_FILE_BYTES;
 use headcount_runtime::Config;
@@ -13,14 +13,15 @@ use crate::{Globals, Usage};
 
 pub struct ConfigFile {
     /// As the user gave it.
-    shown: PathBuf,
+    pub name: String,
     path: PathBuf,
 }
 
 impl ConfigFile {
     pub fn named(globals: &Globals) -> Result<Self> {
-        let shown = globals.config_path().to_owned();
-        Ok(Self { path: std::path::absolute(&shown).context("the current folder is gone")?, shown })
+        let given = globals.config_path();
+        let path = std::path::absolute(given).context("the current folder is gone")?;
+        Ok(Self { name: given.display().to_string(), path })
     }
 
     /// Also makes the file's folder the working folder. So every relative path in the file starts there, and the
@@ -34,16 +35,7 @@ impl ConfigFile {
         Ok(file)
     }
 
-    pub fn name(&self) -> &Path {
-        &self.shown
-    }
-
-    pub fn read(&self) -> Result<Config> {
-        self.parse(&self.text()?)
-    }
-
     pub fn text(&self) -> Result<String> {
-        let name = self.shown.display();
         let mut text = String::new();
         File::open(&self.path)
             .and_then(|file| DecodeReaderBytes::new(file).take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
@@ -52,15 +44,14 @@ impl ConfigFile {
                     std::io::ErrorKind::InvalidData => "save it as UTF-8",
                     _ => "name another with --config, or write one with `headcount init`",
                 };
-                Usage(format!("cannot read {name} ({error}); {fix}"))
+                Usage(format!("cannot read {} ({error}); {fix}", self.name))
             })?;
         Ok(text)
     }
 
-    fn parse(&self, text: &str) -> Result<Config> {
-        let name = self.shown.display();
+    pub fn parse(&self, text: &str) -> Result<Config> {
         Config::parse(text).map_err(|error| {
-            let lines: Vec<String> = error.problems.iter().map(|problem| format!("{name}: {problem}")).collect();
+            let lines: Vec<String> = error.problems.iter().map(|problem| format!("{}: {problem}", self.name)).collect();
             Usage(lines.join("\n")).into()
         })
     }
@@ -73,8 +64,7 @@ impl ConfigFile {
     /// As [`Self::read_pools`], for the file's text.
     pub fn parse_pools(&self, text: &str) -> Result<Config> {
         let config = self.parse(text)?;
-        let name = self.shown.display();
-        anyhow::ensure!(!config.pools.is_empty(), Usage(format!("{name} has no pools; add a [pools.NAME] table")));
+        ensure!(!config.pools.is_empty(), Usage(format!("{} has no pools; add a [pools.NAME] table", self.name)));
         Ok(config)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use clap::ValueEnum;
 use console::style;
 use headcount_engine::printable;
 use headcount_stderr::Stderr;
@@ -15,18 +14,8 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
-}
-
 /// `decisions` is whether each decision is logged; a command that prints them as its result turns that off.
-pub fn start(level: LogLevel, json: bool, decisions: bool) {
-    let level = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE][level as usize];
+pub fn start(level: Level, json: bool, decisions: bool) {
     // Only our own targets pass, at any level: the clients that we use log headers and bodies, secrets and all.
     let mut ours = Targets::new().with_target("headcount", level);
     if !decisions {

@@ -20,15 +20,18 @@ mod when;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 use console::style;
 use headcount_core::redact::{hide_passwords, holds_password};
 use headcount_engine::printable;
 use headcount_runtime::Config;
+use tracing::Level;
 
 use crate::account::Account;
-use crate::logging::LogLevel;
+
+const LOG_LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
 
 /// Keeps the right number of workers on a job queue
 #[derive(Parser)]
@@ -50,15 +53,9 @@ struct Globals {
     #[arg(long, global = true)]
     json: bool,
     /// How much to log
-    #[arg(
-        long,
-        global = true,
-        value_name = "LEVEL",
-        env = "HEADCOUNT_LOG",
-        default_value = "info",
-        ignore_case = true
-    )]
-    log: LogLevel,
+    #[arg(long, global = true, value_name = "LEVEL", env = "HEADCOUNT_LOG", default_value = "info")]
+    #[arg(ignore_case = true, value_parser = PossibleValuesParser::new(LOG_LEVELS).try_map(|it| it.parse::<Level>()))]
+    log: Level,
     #[command(flatten)]
     account: Account,
 }
@@ -129,9 +126,7 @@ fn parse_arguments() -> Result<Cli> {
     };
     if let Some(position) = std::env::args_os().skip(1).position(|argument| holds_one(&argument.to_string_lossy())) {
         let number = position + 1;
-        return Err(
-            Usage(format!("argument {number} holds a password or a token, which no flag takes; remove it")).into()
-        );
+        bail!(Usage(format!("argument {number} holds a password or a token, which no flag takes; remove it")));
     }
     Cli::try_parse().map_err(|error| {
         // A value may also have come from a variable.

@@ -3,14 +3,15 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use headcount_core::time::{after, parse_duration};
 use headcount_core::{Failure, Pause, Workers};
 use headcount_engine::{Connected, Engine, PoolBook, printable};
+use headcount_stack::each_pool;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::subject::{Source, Subject, each_pool};
+use crate::subject::{Source, Subject};
 use crate::{Globals, Usage, exit_code, output, status, when};
 
 #[derive(Debug, clap::Args)]
@@ -55,11 +56,7 @@ impl Args {
         let now = Timestamp::now();
         let until = self.until.or(self.length.map(|length| after(now, length)));
         if let Some(past) = until.filter(|until| *until <= now) {
-            return Err(Usage(format!(
-                "the pause would end at {}, which has passed; give a later end",
-                output::utc(past)
-            ))
-            .into());
+            bail!(Usage(format!("the pause would end at {}, which has passed; give a later end", output::utc(past))));
         }
         let subject = self.pools.load(globals).await?;
         for (pool, size) in subject.config.pools.values().filter_map(|pool| Some((pool, self.size?))) {

@@ -36,13 +36,6 @@ struct Tick<'a> {
     reason: Option<String>,
 }
 
-impl<'a> From<&'a PoolReport> for Tick<'a> {
-    fn from(report: &'a PoolReport) -> Self {
-        let decision = report.decision.as_ref();
-        Self { report, action: decision.map(Decision::what), reason: decision.map(Decision::why) }
-    }
-}
-
 impl Args {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
         logging::detach()?;
@@ -59,7 +52,11 @@ impl Args {
             return self.serve(connector, &file).await;
         }
         let reports = connector.engine(&self.read(&file)?).await?.tick().await;
-        let ticks: Vec<Tick> = reports.iter().map(Tick::from).collect();
+        let mut ticks = Vec::new();
+        for report in &reports {
+            let decision = report.decision.as_ref();
+            ticks.push(Tick { report, action: decision.map(Decision::what), reason: decision.map(Decision::why) });
+        }
         output::result(globals.json, &ticks, || reports.iter().map(|report| format!("{report}\n")).collect())?;
         Ok(exit_code(!reports.iter().any(PoolReport::failed)))
     }

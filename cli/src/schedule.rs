@@ -31,8 +31,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, globals: &Globals) -> Result<ExitCode> {
         let file = ConfigFile::named(globals)?;
-        let config = file.read()?;
-        let name = file.name().display();
+        let config = file.parse(&file.text()?)?;
+        let name = &file.name;
         let is_empty = config.pools.is_empty() && config.profiles.is_empty();
         ensure!(!is_empty, Usage(format!("{name} has no pools and no profiles; add a [profiles.NAME] table")));
         let time = self.at.unwrap_or_else(Timestamp::now);

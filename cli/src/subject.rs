@@ -1,17 +1,15 @@
 //! What an operator's command is about: the pools of a file, or those of a deployed stack.
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, stream};
 use headcount_aws::account::Stack;
 use headcount_config::StateLocation;
 use headcount_core::FailureKind;
-use headcount_engine::{Connected, Engine, StoredConfig};
+use headcount_engine::{Engine, StoredConfig};
 use headcount_runtime::{Config, Connector};
 
 use crate::config_file::ConfigFile;
 use crate::{Globals, Usage};
 
-const POOLS_AT_ONCE: usize = 200;
 const NAMES_LISTED: usize = 12;
 
 #[derive(Debug, clap::Args)]
@@ -33,7 +31,8 @@ impl Source {
     pub async fn load(&self, globals: &Globals) -> Result<Subject> {
         let Some(name) = &self.stack else { return Subject::of_file(globals) };
         ensure!(globals.config.is_none(), Usage("--stack and --config both name the pools; give one".into()));
-        let aws = globals.account.aws().await;
+        let connector = globals.account.connector();
+        let aws = connector.aws().await;
         let stack = aws.stack(name).await.map_err(|failure| match failure.kind {
             FailureKind::Missing => anyhow::Error::new(Usage(failure.message)),
             _ => failure.into(),
@@ -44,21 +43,14 @@ impl Source {
         let mut config =
             Config::parse_stored(&text).context("the stack's configuration is not one that this release reads")?;
         config.state = StateLocation::DynamoDb { table: stack.state_table.clone() };
-        Ok(Subject {
-            config,
-            stack: Some(stack),
-            name: format!("stack {name}"),
-            connector: Connector::new().with_aws(aws),
-        })
+        Ok(Subject { config, stack: Some(stack), name: format!("stack {name}"), connector })
     }
 }
 
 impl Subject {
     pub fn of_file(globals: &Globals) -> Result<Self> {
         let file = ConfigFile::enter(globals)?;
-        let config = file.read_pools()?;
-        let name = file.name().display().to_string();
-        Ok(Self { config, stack: None, name, connector: globals.account.connector() })
+        Ok(Self { config: file.read_pools()?, stack: None, name: file.name, connector: globals.account.connector() })
     }
 
     /// Narrows it to the named pools. No names means all.
@@ -100,18 +92,7 @@ impl Subject {
         match (&self.stack, &self.config.state) {
             (Some(_), _) => "see the scaler function's logs".to_owned(),
             (None, StateLocation::DynamoDb { table }) => format!("is `headcount run` running with table {table}?"),
-            (None, StateLocation::File(path)) => {
-                let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-                format!("is `headcount run` running with state {}?", path.display())
-            }
+            (None, file) => format!("is `headcount run` running with state {}?", file.identity()),
         }
     }
-}
-
-/// Works on the pools side by side. The results are in order of name.
-pub async fn each_pool<'a, T>(engine: &'a Engine, work: impl AsyncFn(&'a Connected) -> T) -> Vec<T> {
-    let named = stream::iter(engine.pools()).map(|connected| async { (&connected.pool.name, work(connected).await) });
-    let mut results: Vec<_> = named.buffer_unordered(POOLS_AT_ONCE).collect().await;
-    results.sort_by_key(|(name, _)| *name);
-    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use headcount_core::{Failure, FailureKind};
 use headcount_engine::{Connected, Engine, Outcome, printable};
+use headcount_stack::each_pool;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use crate::subject::{Subject, each_pool};
+use crate::subject::Subject;
 use crate::{Globals, exit_code, output};
 
 /// Long enough for the lease of a daemon that was killed to run out.

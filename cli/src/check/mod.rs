@@ -36,7 +36,7 @@ impl Args {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
         let report = if self.offline {
             let file = ConfigFile::named(globals)?;
-            Report::new(vec![configuration(&file.name().display().to_string(), &file.read_pools()?)], Vec::new())
+            Report::new(vec![configuration(&file.name, &file.read_pools()?)], Vec::new())
         } else {
             let subject = self.source.load(globals).await?;
             let mut of_file = configuration(&subject.name, &subject.config);

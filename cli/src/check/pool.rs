@@ -5,13 +5,14 @@ use headcount_core::spec::Pool;
 use headcount_core::{FailureKind, Observation, Workers};
 use headcount_engine::{Connected, Engine};
 use headcount_runtime::inspect::{self, Inspection};
+use headcount_stack::each_pool;
 use jiff::Timestamp;
 
 use super::report::Section;
 use super::visibility;
 use crate::output::known;
 use crate::pause;
-use crate::subject::{Subject, each_pool};
+use crate::subject::Subject;
 
 pub async fn check_pools(subject: &Subject) -> Result<Vec<Section>> {
     let engine = subject.engine().await?;

@@ -46,10 +46,6 @@ impl Section {
         self.advice.sort_by_key(|advice| std::cmp::Reverse(advice.severity));
     }
 
-    pub fn has_advice(&self) -> bool {
-        !self.advice.is_empty()
-    }
-
     pub fn text(&self) -> String {
         let advice = self.advice.iter().map(|Advice { severity, problem, fix, .. }| {
             let label = if *severity == Severity::Error { style("error").red() } else { style("warning").yellow() };
@@ -71,7 +67,7 @@ impl Report {
 
     pub fn text(&self) -> String {
         let few = self.sections.len() <= SECTIONS_SHOWN;
-        let shown = self.sections.iter().filter(|section| few || section.has_advice() || !section.notes.is_empty());
+        let shown = self.sections.iter().filter(|it| few || !it.advice.is_empty() || !it.notes.is_empty());
         let mut parts: Vec<String> = shown.map(Section::text).collect();
         if parts.len() < self.sections.len() {
             parts.push(format!(

@@ -25,17 +25,8 @@ pub fn configuration(answers: &Answers) -> String {
     )
 }
 
-/// Where the stack is to be deployed.
-pub struct Target<'a> {
-    pub region: Option<&'a str>,
-    pub profile: Option<&'a str>,
-}
-
-impl Target<'_> {
-    fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
-        [("region", self.region), ("profile", self.profile)].into_iter().filter_map(|(key, value)| Some((key, value?)))
-    }
-}
+/// The region and the profile of the deploy, where they are known, each after its name in SAM's settings.
+type Target<'a> = [(&'a str, &'a str)];
 
 fn parameters(answers: &Answers) -> [(&'static str, String); 8] {
     let Answers { pool, queue, group, wait, workers, min, max, slots, .. } = answers;
@@ -58,7 +49,7 @@ fn quoted_for_sam(value: &str) -> String {
 
 pub fn sam_config(answers: &Answers, target: &Target) -> String {
     let overrides = parameters(answers).map(|(name, value)| format!("{name}={}", quoted_for_sam(&value))).join(" ");
-    let target: String = target.settings().map(|(key, value)| format!("{key} = {}\n", Value::from(value))).collect();
+    let target: String = target.iter().map(|&(key, value)| format!("{key} = {}\n", Value::from(value))).collect();
     format!(
         "version = 0.1\n\n\
          [default.deploy.parameters]\n\
@@ -80,8 +71,7 @@ pub fn deploy_command(answers: &Answers, target: &Target) -> String {
         let is_one_word = !value.contains([' ', '"', '\'']);
         format!("{name}={}", shell_words::quote(&if is_one_word { value } else { quoted_for_sam(&value) }))
     };
-    let target: String =
-        target.settings().map(|(key, value)| format!(" --{key} {}", shell_words::quote(value))).collect();
+    let target: String = target.iter().map(|(key, value)| format!(" --{key} {}", shell_words::quote(value))).collect();
     format!(
         "sam deploy --stack-name {}{target} --resolve-s3 --capabilities CAPABILITY_IAM --on-failure DELETE \
          --parameter-overrides {}",

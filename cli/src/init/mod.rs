@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use headcount_runtime::{Config, Connector, MemoryStore};
+use anyhow::{Context, Result, bail, ensure};
+use headcount_runtime::{Config, MemoryStore};
 use serde::Serialize;
 
-use self::files::Target;
 use self::questions::{Answers, Asker};
 use crate::check::{Section, check_pools};
 use crate::output::{self, commands, field};
@@ -49,24 +48,23 @@ impl Args {
         let sam_path = self.sam_config.unwrap_or_else(|| config_path.with_file_name("samconfig.toml"));
         ensure!(sam_path != config_path, Usage("--config and --sam-config name one file; give each its own".into()));
         if let Some(taken) = [config_path, &sam_path].into_iter().find(|path| path.exists() && !self.force) {
-            return Err(
-                Usage(format!("{} exists; move it, name another file, or give --force", taken.display())).into()
-            );
+            bail!(Usage(format!("{} exists; move it, name another file, or give --force", taken.display())));
         }
         let interactive = !self.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
         if !interactive {
             self.given.require_workers()?;
         }
-        let aws = globals.account.aws().await;
-        let answers = Asker { aws: &aws, interactive }.ask(self.given).await?;
+        // The stack's table does not exist yet.
+        let connector = globals.account.connector().with_store(Arc::new(MemoryStore::default()));
+        let aws = connector.aws().await;
+        let answers = Asker { aws, interactive }.ask(self.given).await?;
 
         let text = files::configuration(&answers);
         let config = Config::parse(&text).map_err(|error| Usage(error.to_string()))?;
         let region = aws.config().region().map(ToString::to_string);
-        // The stack's table does not exist yet.
-        let connector = Connector::new().with_aws(aws).with_store(Arc::new(MemoryStore::default()));
         let checked = check_pools(&Subject { config, stack: None, name: String::new(), connector }).await?;
-        let target = Target { region: region.as_deref(), profile: globals.account.profile.as_deref() };
+        let target = [("region", region.as_deref()), ("profile", globals.account.profile.as_deref())];
+        let target: Vec<_> = target.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         for (path, text) in [(config_path, text), (&sam_path, files::sam_config(&answers, &target))] {
             std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
         }

@@ -31,8 +31,8 @@ pub struct Given {
     /// The Auto Scaling group's name
     #[arg(long)]
     group: Option<String>,
-    /// 95% of jobs start within this time [default: 2m]
     #[arg(long, value_name = "DURATION")]
+    #[arg(help = format!("95% of jobs start within this time [default: {}]", default_wait()))]
     wait: Option<String>,
     /// What is true of your workers, which is how the scaler knows that one has no job. It has no default
     #[arg(long, value_parser = WorkerMode::CHOICES.map(|(mode, meaning)| PossibleValue::new(mode).help(meaning)))]
@@ -43,8 +43,7 @@ pub struct Given {
     /// The most workers [default: the group's MaxSize]
     #[arg(long)]
     max: Option<u32>,
-    /// The jobs that one worker runs at once [default: 1]
-    #[arg(long)]
+    #[arg(long, help = format!("The jobs that one worker runs at once [default: {DEFAULT_SLOTS}]"))]
     slots: Option<u32>,
     /// The pool's name [default: the queue's]
     #[arg(long, value_name = "NAME")]

@@ -123,7 +123,7 @@ impl Args {
     /// Their addresses, and the account that they are in.
     async fn queues(&self, globals: &Globals) -> Result<(Vec<String>, Aws)> {
         if let Some(queue) = &self.queue {
-            return Ok((vec![queue.clone()], globals.account.aws().await));
+            return Ok((vec![queue.clone()], globals.account.connector().aws().await.clone()));
         }
         let subject = self.source.load(globals).await?.chosen(self.pool.as_slice())?;
         let mut addresses = Vec::new();

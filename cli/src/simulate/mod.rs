@@ -2,7 +2,6 @@
 
 mod files;
 mod pool;
-mod trace;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,7 +14,7 @@ use headcount_core::Billing;
 use headcount_core::spec::{Pool, Rule, WorkerMode, default_wait};
 use headcount_core::time::parse_duration;
 use headcount_simulator::study::{Alternative, Findings, Row, Study, amount, percent, span};
-use headcount_simulator::{Decision, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
+use headcount_simulator::{Decision, Layout, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -23,7 +22,6 @@ use serde::Serialize;
 use crate::{Globals, Usage, output, when};
 use files::Files;
 use pool::PoolArgs;
-use trace::TraceArgs;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "AMOUNT")]
     price: Option<f64>,
     #[command(flatten)]
-    columns: TraceArgs,
+    layout: Layout,
     #[command(flatten)]
     pool: PoolArgs,
     #[command(flatten)]
@@ -93,14 +91,7 @@ impl Args {
             Rule::WaitTarget(rule) => rule.wait.0,
             _ => self.pool.target_wait.unwrap_or(default_wait().0),
         };
-        let study = Study {
-            trace: &trace,
-            pool: &pool,
-            setup: &setup,
-            wait,
-            names_release,
-            price: pool.hourly_price.map(|price| price.0),
-        };
+        let study = Study { trace: &trace, pool: &pool, setup: &setup, wait, names_release };
 
         let (run, decisions) = self.replay(&study)?;
         let mut findings = Findings { own: study.own_row(&run), compare: Vec::new(), sweep: Vec::new() };
@@ -141,19 +132,15 @@ impl Args {
     }
 
     fn read_trace(&self) -> Result<(String, Trace)> {
-        let layout = self.columns.layout();
         let (title, trace) = match &self.trace {
             None => ("Built-in workload".to_owned(), Ok(workload::sample())),
             Some(path) if path.as_os_str() == "-" => {
-                ("Standard input".to_owned(), Trace::read_with(io::stdin().lock(), &layout))
+                ("Standard input".to_owned(), Trace::read_with(io::stdin().lock(), &self.layout))
             }
             Some(path) => {
-                let file =
-                    File::open(path).map_err(|error| Usage(format!("cannot read {} ({error})", path.display())))?;
-                (
-                    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
-                    Trace::read_with(file, &layout),
-                )
+                let unreadable = |error| Usage(format!("cannot read {} ({error})", path.display()));
+                let title = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
+                (title, Trace::read_with(File::open(path).map_err(unreadable)?, &self.layout))
             }
         };
         let trace = trace.map_err(|error| Usage(format!("{title}: {error}")))?;

@@ -135,7 +135,7 @@ impl PoolArgs {
             (Some(name), _) => format!("has no pool {name:?}"),
             (None, _) => "has several pools".to_owned(),
         };
-        Err(Usage(format!("{} {problem}; give --pool one of {}", file.name().display(), names.join(", "))))
+        Err(Usage(format!("{} {problem}; give --pool one of {}", file.name, names.join(", "))))
     }
 }
 

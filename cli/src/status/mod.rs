@@ -10,12 +10,13 @@ use anyhow::Result;
 use console::{Term, style};
 use headcount_config::StateLocation;
 use headcount_core::time::{Friendly, parse_duration};
+use headcount_stack::each_pool;
 use headcount_store::FileStore;
 use jiff::Timestamp;
 
+use self::snapshot::PoolStatus;
 pub use self::snapshot::is_fresh;
-use self::snapshot::{Error, PoolStatus};
-use crate::subject::{Source, each_pool};
+use crate::subject::Source;
 use crate::{Globals, exit_code, output};
 
 /// More pools than this get one line each, unless they were named.
@@ -56,7 +57,8 @@ impl Args {
                 && let Err(full) = FileStore::new(path).check_room()
             {
                 for pool in &mut pools {
-                    pool.errors.push(Error { sentence: full.to_string(), cause: full.to_string() });
+                    pool.errors.push(full.to_string());
+                    pool.new_errors.push(full.to_string());
                 }
             }
             if !self.watch {

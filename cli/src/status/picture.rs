@@ -29,7 +29,6 @@ pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
             vec![format!("{when}; {is_it_running}"), format!("a tick now: {action}")]
         }
     };
-    let new_errors = status.errors.iter().filter(|error| !status.reason.contains(&error.cause));
     [
         format!("{}  {about}  {flags}", style(pool).bold()).trim_end().to_owned() + "\n",
         field("Paused", status.pause.map(pause::terms)),
@@ -40,7 +39,7 @@ pub fn in_full(status: &PoolStatus, is_it_running: &str) -> String {
         field("Paid hour", paid_hours(status)),
         field("Why", [&status.reason]),
         field("Last tick", last_tick),
-        field("Error", new_errors.map(|error| &error.sentence)),
+        field("Error", &status.new_errors),
     ]
     .concat()
 }
@@ -49,7 +48,7 @@ pub fn table(pools: &[PoolStatus], is_it_running: &str) -> String {
     let row = |status: &PoolStatus| {
         let summary = &status.summary;
         let flags = flags(status).into_iter().map(|flag| format!("[{flag}] ")).collect::<String>();
-        let error = status.errors.first().map(|error| error.sentence.clone());
+        let error = status.errors.first().cloned();
         let why = error.or(troubles(status).into_iter().next()).unwrap_or(status.reason.clone());
         vec![
             status.pool.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use headcount_core::spec::{Pool, Release};
 use headcount_core::time::{HOUR, apart, since};
 use headcount_core::{
-    Billing, Failure, Memory, Pause, QueueReading, Summary, Worker, WorkerId, WorkerState, decide_alone,
+    Billing, Failure, Memory, Pause, QueueReading, Reason, Summary, Worker, WorkerId, WorkerState, decide_alone,
 };
 use headcount_engine::{Connected, Decision, Effect, Engine, Outcome, Peek};
 use headcount_protocol::Report;
@@ -34,24 +34,12 @@ pub struct PoolStatus {
     /// The last tick could not read or change something.
     pub failing: bool,
     /// What this look could not read.
-    pub errors: Vec<Error>,
+    pub errors: Vec<String>,
+    /// Those of `errors` that no reason gives.
+    #[serde(skip)]
+    pub new_errors: Vec<String>,
     #[serde(skip)]
     pub troubles: Vec<Trouble>,
-}
-
-#[derive(Serialize)]
-#[serde(transparent)]
-pub struct Error {
-    pub sentence: String,
-    /// The part of it that a reason may have said already.
-    #[serde(skip)]
-    pub cause: String,
-}
-
-impl Error {
-    fn unreadable(what: &str, failure: &Failure) -> Self {
-        Self { sentence: format!("{what} cannot be read: {failure}"), cause: failure.message.clone() }
-    }
 }
 
 #[derive(Serialize)]
@@ -113,19 +101,25 @@ pub fn is_fresh(decision: &Decision, pool: &Pool, now: Timestamp) -> bool {
     apart(decision.at, now) <= 2 * pool.interval + Duration::from_secs(30)
 }
 
+fn failure_in(reason: &Reason) -> Option<&Failure> {
+    use Reason::*;
+    match reason {
+        QueueUnreadable { failure, .. } | FleetUnreadable { failure } | AgentsUnreadable { failure } => Some(failure),
+        _ => None,
+    }
+}
+
 impl PoolStatus {
     pub async fn take(engine: &Engine, connected: &Connected) -> Self {
         let pool = &connected.pool;
         let peek = engine.peek(connected).await;
         let now = engine.clock().now();
-        let errors =
-            inspect::unreadable(pool, &peek).map(|(what, failure)| Error::unreadable(&what, failure)).collect();
-        let Peek { observation, stored } = peek;
+        let Peek { observation, stored } = &peek;
         let queues = pool.queues.iter().zip(&observation.queues);
         let queues = queues.map(|(queue, reading)| QueueStatus::of(&queue.name, reading.as_ref().ok())).collect();
 
-        let state = stored.unwrap_or_default().state;
-        let plan = decide_alone(pool, &observation, state.memory, now);
+        let state = stored.clone().unwrap_or_default().state;
+        let plan = decide_alone(pool, observation, state.memory, now);
         let last_tick = state.last.as_ref().map(|last| last.at);
         let last = state.last.filter(|last| is_fresh(last, pool, now));
         let ticking = last.is_some();
@@ -137,6 +131,14 @@ impl PoolStatus {
             reasons: plan.reasons.clone(),
             outcomes: plan.actions().cloned().map(|action| Outcome { action, result: Effect::DryRun }).collect(),
         });
+        let (mut errors, mut new_errors) = (Vec::new(), Vec::new());
+        for (what, failure) in inspect::unreadable(pool, &peek) {
+            let error = format!("{what} cannot be read: {failure}");
+            if !decision.reasons.iter().any(|reason| failure_in(reason) == Some(failure)) {
+                new_errors.push(error.clone());
+            }
+            errors.push(error);
+        }
         let workers = observation.fleet.iter().flat_map(|fleet| &fleet.workers);
         Self {
             pool: pool.name.clone(),
@@ -154,6 +156,7 @@ impl PoolStatus {
             ticking,
             failing,
             errors,
+            new_errors,
             troubles: observation.fleet.iter().flat_map(|fleet| inspect::troubles(fleet, &plan.memory, now)).collect(),
         }
     }

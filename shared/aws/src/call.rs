@@ -196,6 +196,12 @@ fn limited(mut response: HttpResponse) -> HttpResponse {
     response
 }
 
+/// A refusal with one of these error codes will pass by itself, and says nothing of the size that was asked for.
+pub fn not_yet_if(codes: &[&str], failure: Failure) -> Failure {
+    let passes = failure.kind == FailureKind::Refused && codes.iter().any(|code| failure.has_code(code));
+    if passes { Failure::not_yet(failure.message) } else { failure }
+}
+
 /// Awaits a reading that a tick can do without, until `deadline`.
 pub async fn optional<T>(
     deadline: tokio::time::Instant,

@@ -4,7 +4,7 @@
 mod login;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
@@ -15,6 +15,7 @@ use aws_smithy_runtime_api::client::http::{HttpClient, SharedHttpClient, http_cl
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponentsBuilder;
 use aws_smithy_runtime_api::client::runtime_plugin::RuntimePlugin;
 use headcount_engine::{CALL_TIMEOUT, Clock, SystemClock};
+use headcount_store::lock;
 
 use crate::call::counting;
 
@@ -38,16 +39,11 @@ struct Shared {
 impl Aws {
     /// Follows the standard variables, files and roles. A missing region or credential fails the first call.
     pub async fn load() -> Self {
-        Self::load_with_clock(Arc::new(SystemClock)).await
-    }
-
-    /// As [`Aws::load`], for an engine whose clock is not the system's.
-    pub async fn load_with_clock(clock: Arc<dyn Clock>) -> Self {
         #[cfg(feature = "logins")]
         let config = login::load(None, None).await;
         #[cfg(not(feature = "logins"))]
         let config = loader().load().await;
-        Self::with_clock(config, clock)
+        Self::new(config)
     }
 
     /// As [`Aws::load`], with a profile or a region that comes before the environment's, as the AWS CLI's flags do.
@@ -62,11 +58,6 @@ impl Aws {
 
     /// Adds time limits, retries and one HTTP client for all services, where `config` has none of its own.
     pub fn new(config: SdkConfig) -> Self {
-        Self::with_clock(config, Arc::new(SystemClock))
-    }
-
-    /// As [`Aws::new`], for an engine whose clock is not the system's. Caches and metric windows follow it.
-    pub fn with_clock(config: SdkConfig, clock: Arc<dyn Clock>) -> Self {
         let limits = TimeoutConfig::builder()
             .connect_timeout(CONNECT_TIMEOUT)
             .operation_attempt_timeout(ATTEMPT_TIMEOUT)
@@ -77,7 +68,12 @@ impl Aws {
             .timeout_config(own_limits.take_unset_from(limits).build())
             .retry_config(config.retry_config().cloned().unwrap_or_else(RetryConfig::standard))
             .http_client(counting(config.http_client().unwrap_or_else(http_client)));
-        Self::from_complete(complete.build(), clock)
+        Self::from_complete(complete.build(), Arc::new(SystemClock))
+    }
+
+    /// For an engine whose clock is not the system's. Caches and metric windows follow it.
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self::from_complete(self.config().clone(), clock)
     }
 
     fn from_complete(config: SdkConfig, clock: Arc<dyn Clock>) -> Self {
@@ -154,9 +150,4 @@ clients! {
     #[cfg(feature = "s3")] s3_client: aws_sdk_s3;
     #[cfg(feature = "ssm")] ssm_client: aws_sdk_ssm;
     #[cfg(feature = "secrets")] secrets_manager_client: aws_sdk_secretsmanager;
-}
-
-/// No lock here guards a change that a panic could leave half made.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

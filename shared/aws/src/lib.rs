@@ -15,11 +15,8 @@ mod config_file;
 pub mod dynamodb;
 #[cfg(feature = "ecs")]
 pub mod ecs;
-#[cfg(feature = "cloudwatch")]
-mod metrics;
 pub mod needs;
 pub mod owner_tag;
-pub mod refusal;
 #[cfg(feature = "secrets")]
 pub mod secrets;
 pub mod sqs;
@@ -28,6 +25,7 @@ pub mod time;
 pub use arn::Arn;
 pub use aws_config::SdkConfig;
 pub use call::call;
-pub use clients::{Aws, lock};
+pub use clients::Aws;
 #[cfg(feature = "cloudwatch")]
-pub use metrics::Metric;
+pub use cloudwatch::Metric;
+pub use headcount_store::lock;

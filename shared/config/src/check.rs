@@ -32,7 +32,7 @@ pub(crate) fn file<K: Kinds>(file: File, origin: Origin) -> Result<Config<K>, Co
     problems.check_interval(file.interval.0);
     if !problems.0.is_empty() {
         // Every pool would say it again.
-        return Err(ConfigError { problems: problems.0 });
+        return Err(problems.0.into());
     }
     for (name, group) in &file.node_groups {
         problems.within(Step::entry("node_groups", name), |problems| check_node_group(group, problems));

@@ -108,16 +108,6 @@ impl<T: ?Sized> Kind<T> {
     pub fn lacking(name: &'static str, feature: &'static str) -> Self {
         Self { name, support: Support::Lacking { feature } }
     }
-
-    pub(crate) fn read(&self, table: Table) -> Result<Box<T>, Problem> {
-        match self.support {
-            Support::Built { read, .. } => read(table),
-            Support::Lacking { feature } => {
-                let problem = format!("kind {:?} needs the {feature:?} feature, which this build lacks", self.name);
-                Err(Problem::new(&["kind"], problem, "build it with that feature"))
-            }
-        }
-    }
 }
 
 /// For a program that has its own way to add a feature.
@@ -135,8 +125,15 @@ pub(crate) fn take_kind(table: &mut Table, names: &[&str]) -> Result<usize, Prob
     names.iter().position(|name| *name == kind).ok_or_else(|| wording::unknown("kind", &kind, names))
 }
 
-/// The kind that a table names. What is left of the table is that kind's settings.
-pub(crate) fn named_in<'a, T: ?Sized>(table: &mut Table, kinds: &'a [Kind<T>]) -> Result<&'a Kind<T>, Problem> {
+/// Reads a table as the kind that it names. Returns that name too.
+pub(crate) fn read<T: ?Sized>(mut table: Table, kinds: &[Kind<T>]) -> Result<(&'static str, Box<T>), Problem> {
     let names: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
-    Ok(&kinds[take_kind(table, &names)?])
+    let Kind { name, support } = &kinds[take_kind(&mut table, &names)?];
+    match support {
+        Support::Built { read, .. } => Ok((name, read(table)?)),
+        Support::Lacking { feature } => {
+            let problem = format!("kind {name:?} needs the {feature:?} feature, which this build lacks");
+            Err(Problem::new(&["kind"], problem, "build it with that feature"))
+        }
+    }
 }

@@ -19,7 +19,6 @@ mod warnings;
 mod wording;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,20 +88,11 @@ impl<K: Kinds> Config<K> {
     pub fn interval(&self) -> Duration {
         self.interval.0
     }
-
-    /// Settings that are valid, but will not do what they seem to.
-    pub fn warnings(&self) -> Vec<Problem> {
-        warnings::of(&self.profiles, &self.pools)
-    }
-
-    /// The JSON Schema of the file.
-    pub fn schema() -> serde_json::Value {
-        schema::of::<K>()
-    }
 }
 
 /// What is wrong with a configuration. It prints one line for each problem.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct ConfigError {
     pub problems: Vec<Problem>,
 }
@@ -132,12 +122,3 @@ impl From<Problem> for ConfigError {
         Self { problems: vec![problem] }
     }
 }
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<String> = self.problems.iter().map(Problem::to_string).collect();
-        f.write_str(&lines.join("\n"))
-    }
-}
-
-impl std::error::Error for ConfigError {}

@@ -35,8 +35,11 @@ impl<K: Kinds> Reader<'_, K> {
         table: PoolTable,
         problems: &mut Problems,
     ) -> Result<(PoolSettings, Backends<K>), Problem> {
-        let fleet = self.fleet(name, table.fleet.0);
-        let (fleet, fleet_settings) = fleet.map_err(|problem| problem.within(Step::key("fleet")))?;
+        let fleet = kinds::read(table.fleet.0, &self.fleet_kinds);
+        let (kind, mut fleet_settings) = fleet.map_err(|problem| problem.within(Step::key("fleet")))?;
+        fleet_settings.name_after(name);
+        let identity = format!("{kind} {}", fleet_settings.identity());
+        let fleet = FleetSpec { kind, identity, abilities: fleet_settings.abilities() };
         let mut queues = Vec::new();
         for (index, queue) in table.queues.into_iter().enumerate() {
             queues.push(self.queue(queue.0).map_err(|problem| problem.within(Step::Item { list: "queues", index }))?);
@@ -83,23 +86,13 @@ impl<K: Kinds> Reader<'_, K> {
         Ok((settings, Backends { fleet: fleet_settings, queues: queue_settings, audit_queue: table.audit_queue }))
     }
 
-    fn fleet(&self, pool: &str, mut table: Table) -> Result<(FleetSpec, Box<K::Fleet>), Problem> {
-        let kind = kinds::named_in(&mut table, &self.fleet_kinds)?;
-        let mut settings = kind.read(table)?;
-        settings.name_after(pool);
-        let identity = format!("{} {}", kind.name, settings.identity());
-        Ok((FleetSpec { kind: kind.name, identity, abilities: settings.abilities() }, settings))
-    }
-
     fn queue(&self, table: Table) -> Result<Queue<K>, Problem> {
-        let (share, mut own): (Table, Table) =
-            table.into_iter().partition(|(key, _)| key == "profile" || key == "weight");
-        let kind = kinds::named_in(&mut own, &self.queue_kinds)?;
-        let settings = kind.read(own)?;
+        let (share, own): (Table, Table) = table.into_iter().partition(|(key, _)| key == "profile" || key == "weight");
+        let (kind, settings) = kinds::read(own, &self.queue_kinds)?;
         let spec = QueueSpec {
             name: settings.name().to_owned(),
-            kind: kind.name,
-            identity: format!("{} {} {}", kind.name, settings.name(), settings.server()),
+            kind,
+            identity: format!("{kind} {} {}", settings.name(), settings.server()),
             abilities: settings.abilities(),
         };
         Ok(Queue { spec, settings, share: wording::read_table(share)? })

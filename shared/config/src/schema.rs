@@ -3,23 +3,27 @@
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 
+use crate::Config;
 use crate::file::{File, QueueShare};
 use crate::kinds::{Kind, Kinds, Support};
 
-pub(crate) fn of<K: Kinds>() -> Value {
-    let mut generator = SchemaGenerator::default();
-    let fleets = variants(&K::fleets(), &mut generator);
-    let queues = variants(&K::queues(), &mut generator);
-    let share = <QueueShare as schemars::JsonSchema>::json_schema(&mut generator).to_value();
-    let mut schema = generator.into_root_schema_for::<File>().to_value();
-    schema["$defs"]["FleetConfig"] = json!({ "description": "What a pool resizes.", "oneOf": fleets });
-    schema["$defs"]["QueueConfig"] = json!({
-        "description": "A queue that a pool serves.",
-        "type": "object",
-        "properties": share["properties"],
-        "oneOf": queues.into_iter().map(without_closed_keys).collect::<Vec<_>>(),
-    });
-    schema
+impl<K: Kinds> Config<K> {
+    /// The JSON Schema of the file.
+    pub fn schema() -> Value {
+        let mut generator = SchemaGenerator::default();
+        let fleets = variants(&K::fleets(), &mut generator);
+        let queues = variants(&K::queues(), &mut generator);
+        let share = <QueueShare as schemars::JsonSchema>::json_schema(&mut generator).to_value();
+        let mut schema = generator.into_root_schema_for::<File>().to_value();
+        schema["$defs"]["FleetConfig"] = json!({ "description": "What a pool resizes.", "oneOf": fleets });
+        schema["$defs"]["QueueConfig"] = json!({
+            "description": "A queue that a pool serves.",
+            "type": "object",
+            "properties": share["properties"],
+            "oneOf": queues.into_iter().map(without_closed_keys).collect::<Vec<_>>(),
+        });
+        schema
+    }
 }
 
 fn variants<T: ?Sized>(kinds: &[Kind<T>], generator: &mut SchemaGenerator) -> Vec<Value> {

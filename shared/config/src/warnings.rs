@@ -1,25 +1,28 @@
 //! Settings that are valid but will not do what they seem to.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use headcount_core::redact::quoted;
 use headcount_core::spec::*;
 use headcount_core::time::MINUTE;
 
-pub(crate) fn of(profiles: &BTreeMap<String, Arc<Profile>>, pools: &BTreeMap<String, Pool>) -> Vec<Problem> {
-    let mut warnings = Problems::default();
-    for (name, profile) in profiles {
-        if let Some(why) = profile.never_opens() {
-            let problem = format!("profile {} never opens: {}", quoted(name), why.problem);
-            warnings.0.push(Problem { problem, ..why });
+use crate::{Config, Kinds};
+
+impl<K: Kinds> Config<K> {
+    /// Settings that are valid, but will not do what they seem to.
+    pub fn warnings(&self) -> Vec<Problem> {
+        let mut warnings = Problems::default();
+        for (name, profile) in &self.profiles {
+            if let Some(why) = profile.never_opens() {
+                let problem = format!("profile {} never opens: {}", quoted(name), why.problem);
+                warnings.0.push(Problem { problem, ..why });
+            }
+            warnings
+                .within(Step::entry("profiles", name), |warnings| hidden(hidden_periods(&profile.periods), warnings));
         }
-        warnings.within(Step::entry("profiles", name), |warnings| hidden(hidden_periods(&profile.periods), warnings));
+        for (name, pool) in &self.pools {
+            warnings.within(Step::entry("pools", name), |warnings| of_pool(pool, warnings));
+        }
+        warnings.0
     }
-    for (name, pool) in pools {
-        warnings.within(Step::entry("pools", name), |warnings| of_pool(pool, warnings));
-    }
-    warnings.0
 }
 
 fn hidden(periods: Vec<usize>, warnings: &mut Problems) {

@@ -41,7 +41,14 @@ pub(crate) fn read_text<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         None => problem,
     };
     let parsed = toml::Deserializer::parse(text).map_err(|error| located(reworded(error.message()), &error))?;
-    serde_path_to_error::deserialize(parsed).map_err(|error| located(with_path(&error), error.inner()))
+    serde_path_to_error::deserialize(parsed).map_err(|error| {
+        let mut problem = with_path(&error);
+        // The line leads to the key, and serde's sentence names it.
+        if error.inner().message().starts_with("unknown field") {
+            problem.path.pop();
+        }
+        located(problem, error.inner())
+    })
 }
 
 pub(crate) fn read_table<T: DeserializeOwned>(table: Table) -> Result<T, Problem> {

@@ -1,19 +1,20 @@
 //! Asks IAM's policy simulator whether the calls that steer the pools would be allowed. None of them is made.
 
-mod needs;
-
 use aws_sdk_iam::types::{
     ContextEntry, ContextKeyTypeEnum, EvaluationResult, PolicyEvaluationDecisionType as Decision,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use headcount_aws::account::Stack;
-use headcount_aws::needs::{Need, Needs};
-use headcount_aws::{Arn, Aws, call};
+use headcount_aws::needs::{Need, Needs, Tags, in_use};
+use headcount_aws::sqs::sqs_queue_name;
+use headcount_aws::{Arn, Aws, call, dynamodb, sqs};
+use headcount_config::StateLocation;
 use headcount_core::Failure;
 use headcount_runtime::Config;
 
 /// IAM's rate limit is low.
 const CALLS_AT_ONCE: usize = 4;
+const LOOKUPS_AT_ONCE: usize = 32;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Simulation {
@@ -36,7 +37,7 @@ pub struct Refusal {
 pub async fn simulate(aws: &Aws, config: &Config, stack: Option<&Stack>) -> Result<Simulation, Failure> {
     let iam = aws_sdk_iam::Client::new(aws.config());
     let principal = find_principal(aws, &iam, stack).await?;
-    let needs = needs::gather(aws, config, principal.clone()).await?;
+    let needs = gather(aws, config, principal.clone()).await?;
     let simulate = async |(resource, need): (&String, &Need)| {
         let request = iam.simulate_principal_policy().policy_source_arn(&principal).resource_arns(resource);
         let request = need.actions.iter().fold(request, |request, action| request.action_names(*action));
@@ -48,6 +49,57 @@ pub async fn simulate(aws: &Aws, config: &Config, stack: Option<&Stack>) -> Resu
     };
     let refusals = stream::iter(&needs.resources).map(simulate).buffered(CALLS_AT_ONCE).try_concat().await?;
     Ok(Simulation { asked: needs.resources.values().map(|need| need.actions.len()).sum(), principal, refusals })
+}
+
+/// The calls that the configuration's state, queues and fleets need.
+async fn gather(aws: &Aws, config: &Config, principal: String) -> Result<Needs, Failure> {
+    let mut needs = Needs { principal, optional: [sqs::GET_METRIC].into(), ..Needs::default() };
+    if let StateLocation::DynamoDb { table } = &config.state {
+        let built = needs.arn_here(aws, "dynamodb", &format!("table/{table}"));
+        let arn = if table.starts_with("arn:") { table } else { &built };
+        needs.add(arn, &Tags::new(), dynamodb::ACTIONS.iter().copied());
+    }
+    let look_up = async |(address, actions)| (tagged_queue(aws, address).await, actions);
+    let mut queues = stream::iter(queue_actions(config)).map(look_up).buffered(LOOKUPS_AT_ONCE);
+    while let Some((queue, actions)) = queues.next().await {
+        if let Ok((arn, tags)) = queue {
+            needs.add(&arn, &tags, actions);
+        }
+    }
+    for (name, pool) in &config.pools {
+        if let Some(fleet) = config.backends[name].fleet.iam() {
+            fleet.add_needs(aws, pool, &mut needs).await;
+        }
+    }
+    let names: Vec<String> = needs.groups.keys().cloned().collect();
+    for group in aws.group_facts(&names).await? {
+        let actions = needs.groups.remove(&group.name).unwrap_or_default();
+        needs.add(&group.arn, &group.tags, actions);
+    }
+    Ok(needs)
+}
+
+/// The address of each SQS queue, and the actions on it.
+fn queue_actions(config: &Config) -> Vec<(&str, Vec<&'static str>)> {
+    let mut all = Vec::new();
+    for (name, pool) in &config.pools {
+        let backends = &config.backends[name];
+        for queue in backends.queues.iter().filter_map(|queue| queue.as_sqs()) {
+            all.push((queue.url.as_str(), in_use(pool, sqs::actions(pool, queue))));
+        }
+        if let Some(address) = &backends.audit_queue {
+            all.push((address, in_use(pool, sqs::audit::actions(address))));
+        }
+    }
+    all
+}
+
+/// Its ARN, and its tags if the caller may read them.
+async fn tagged_queue(aws: &Aws, address: &str) -> Result<(String, Tags), Failure> {
+    let queue = aws.queue_facts(address).await?;
+    let request = aws.for_queue(address).sqs_client().list_queue_tags().queue_url(&queue.url);
+    let reply = call("sqs:ListQueueTags", sqs_queue_name(address), request.send()).await;
+    Ok((queue.arn, reply.ok().and_then(|reply| reply.tags).into_iter().flatten().collect()))
 }
 
 async fn find_principal(aws: &Aws, iam: &aws_sdk_iam::Client, stack: Option<&Stack>) -> Result<String, Failure> {

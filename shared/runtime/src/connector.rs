@@ -10,7 +10,7 @@ use headcount_store::Store;
 
 #[cfg(feature = "aws")]
 use crate::aws::LazyAws;
-use crate::custom::Registered;
+use crate::kinds::Registered;
 use crate::{Backends, Config, Context, Error};
 
 /// Makes engines. It calls no server, and looks for AWS's settings only once a configuration uses AWS.

@@ -2,12 +2,13 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use headcount_config::{Pem, Secret, SecretVariables, StateLocation, Variables};
 use headcount_core::Failure;
+use headcount_store::lock;
 
-use crate::custom::Registered;
+use crate::kinds::Registered;
 use crate::{ExposeSecret, SecretString, Secrets};
 
 type Shared = HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>;
@@ -37,7 +38,7 @@ impl Context {
 
     /// The one `T` of this key, for as long as a back end holds it.
     pub(crate) fn shared<T: Default + Send + Sync + 'static>(&self, key: String) -> Arc<T> {
-        let mut shared = locked(&self.shared);
+        let mut shared = lock(&self.shared);
         let slot = shared.entry((TypeId::of::<T>(), key)).or_insert_with(|| Weak::<T>::new());
         let value = slot.upgrade().and_then(|any| any.downcast::<T>().ok()).unwrap_or_default();
         *slot = Arc::<T>::downgrade(&value);
@@ -68,11 +69,6 @@ impl Context {
         }
         Ok(all)
     }
-}
-
-/// Every lock here guards a value that is whole between any two statements, so a panic elsewhere spoils none.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A client that is kept until what it was made from, such as a rotated CA, changes.

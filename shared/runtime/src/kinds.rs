@@ -1,11 +1,12 @@
 //! What a kind of queue or fleet must do to be named in a configuration. The lists are in `queues` and `fleets`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 #[cfg(feature = "aws")]
 use headcount_aws::{needs::NeedsIam, sqs::SqsQueue};
-use headcount_config::{FleetSettings, Kind, Kinds, QueueSettings};
+use headcount_config::{Custom, FleetSettings, Kind, Kinds, QueueSettings};
 use headcount_core::Failure;
 use headcount_core::spec::{Pool, Problems};
 use headcount_engine::{Fleet, Queue};
@@ -48,6 +49,33 @@ impl<S: FleetBackend + 'static> From<S> for Box<dyn FleetBackend> {
     fn from(settings: S) -> Self {
         Box::new(settings)
     }
+}
+
+/// The queues and fleets that the embedding program supplies, by the names under which they were registered.
+#[derive(Clone, Default)]
+pub(crate) struct Registered {
+    pub queues: BTreeMap<String, Arc<dyn Queue>>,
+    pub fleets: BTreeMap<String, Arc<dyn Fleet>>,
+}
+
+#[async_trait]
+impl QueueBackend for Custom {
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
+        context.registered.queues.get(&self.name).cloned().ok_or_else(|| not_registered("queue", &self.name))
+    }
+}
+
+#[async_trait]
+impl FleetBackend for Custom {
+    async fn connect(&self, _pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+        context.registered.fleets.get(&self.name).cloned().ok_or_else(|| not_registered("fleet", &self.name))
+    }
+}
+
+fn not_registered(what: &str, name: &str) -> Failure {
+    Failure::missing(format!(
+        "there is no custom {what} {name:?}; use another kind, or embed Headcount and call Connector::with_{what}"
+    ))
 }
 
 /// Every kind that Headcount has.

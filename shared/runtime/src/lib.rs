@@ -21,7 +21,6 @@
 mod aws;
 mod connector;
 mod context;
-mod custom;
 #[cfg(feature = "daemon")]
 mod daemon;
 mod failures;
@@ -31,8 +30,6 @@ mod kinds;
 #[cfg(feature = "command")]
 mod program;
 mod queues;
-#[cfg(feature = "web")]
-mod reply;
 mod secrets;
 #[cfg(any(feature = "web", feature = "redis"))]
 mod tls;

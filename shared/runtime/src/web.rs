@@ -1,4 +1,4 @@
-//! HTTP calls that verify TLS, follow no redirect, and are bounded in size and time.
+//! HTTP calls that verify TLS, follow no redirect, and are bounded in size and time, and what their replies mean.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,20 +6,22 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use headcount_config::Pem;
-use headcount_core::Failure;
-use http::{HeaderValue, Method};
+use headcount_core::{Failure, FailureKind};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::{Client, Identity, Request};
 use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use crate::context::{ClientCache, Context};
 use crate::failures::{REPLY_BYTES, REPLY_TIMEOUT, Redactor, root_cause, too_large, too_slow};
-use crate::reply::Reply;
 use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than the time after which common servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
+/// Untyped JSON takes many times its size in memory, so less of it is read.
+const UNTYPED_BYTES: usize = 1 << 20;
 
 /// How a service is reached. Services that are reached alike share their connections.
 #[derive(Debug, Clone, Default)]
@@ -119,6 +121,10 @@ impl Call<'_> {
         self
     }
 
+    pub fn queries(self, pairs: &[(&str, &str)]) -> Self {
+        pairs.iter().fold(self, |call, (name, value)| call.query(name, value))
+    }
+
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
         match HeaderValue::from_str(value) {
             Ok(mut value) => {
@@ -200,4 +206,74 @@ impl Call<'_> {
         }
         Ok(Reply { source, status: response.status(), headers: std::mem::take(response.headers_mut()), body, redactor })
     }
+}
+
+pub(crate) struct Reply {
+    /// Who answered, as in "RabbitMQ at https://rabbit:15671".
+    pub source: String,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    pub redactor: Redactor,
+}
+
+impl Reply {
+    pub fn ok(self) -> Result<Self, Failure> {
+        if self.status.is_success() { Ok(self) } else { Err(self.failure()) }
+    }
+
+    /// Gives a 404 the words of `missing`.
+    pub fn found(self, missing: impl FnOnce() -> String) -> Result<Self, Failure> {
+        match self.status {
+            StatusCode::NOT_FOUND => Err(Failure::missing(format!("{} has no {}", self.source, missing()))),
+            _ => self.ok(),
+        }
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        self.redactor.parse(&self.source, &self.body)
+    }
+
+    /// As [`Self::json`], for a type that holds a `serde_json::Value`.
+    pub fn untyped_json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        self.check_small()?;
+        self.json()
+    }
+
+    pub fn check_small(&self) -> Result<(), Failure> {
+        if self.body.len() > UNTYPED_BYTES { Err(too_large(&self.source, UNTYPED_BYTES)) } else { Ok(()) }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The service's own words on an error.
+    pub fn message(&self) -> Option<String> {
+        let body: serde_json::Value = self.untyped_json().unwrap_or_default();
+        let said = ["message", "reason", "error_description"].iter().find_map(|key| body[key].as_str());
+        said.or(self.header("x-ms-error-code")).map(|text| self.redactor.quote(text))
+    }
+
+    pub fn failure(&self) -> Failure {
+        let (kind, fix) = match self.status.as_u16() {
+            300..400 => (FailureKind::Refused, "; redirects are not followed, so give the address that it leads to"),
+            401 | 403 => (FailureKind::Denied, "; check the credentials and what they may do"),
+            404 | 410 => (FailureKind::Missing, ""),
+            429 => (FailureKind::Throttled, ""),
+            400..500 => (FailureKind::Refused, ""),
+            _ => (FailureKind::Uncertain, ""),
+        };
+        let said = self.message().map(|message| format!(" ({message})")).unwrap_or_default();
+        Failure::new(kind, format!("{} answered {}{said}{fix}", self.source, self.status))
+    }
+}
+
+/// `base` with more steps in its path, each encoded.
+pub(crate) fn below<'a>(base: &Url, steps: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(steps);
+    }
+    url
 }

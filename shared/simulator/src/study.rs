@@ -20,8 +20,6 @@ pub struct Study<'a> {
     pub wait: Duration,
     /// The user chose the pool's release, so the other rules keep it.
     pub names_release: bool,
-    /// Of one worker for an hour.
-    pub price: Option<f64>,
 }
 
 /// One replay's figures.
@@ -137,7 +135,7 @@ impl Study<'_> {
 
     fn row(&self, name: &str, run: &Run, wait: Duration) -> Row {
         let (score, target_wait_s) = (run.score(), wait.as_secs_f64());
-        let cost = self.price.map(|price| price * score.paid_s / 3600.0);
+        let cost = self.pool.hourly_price.map(|price| price.0 * score.paid_s / 3600.0);
         let (on_target, idle_cost) = (run.share_within(target_wait_s), cost.map(|cost| cost * score.idle_share));
         Row { name: name.to_owned(), score, target_wait_s, on_target, cost, idle_cost }
     }

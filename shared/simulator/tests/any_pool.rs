@@ -164,8 +164,8 @@ proptest! {
         };
         // Shown only if the test fails.
         println!("{file}");
-        let (wait, price) = (Duration::from_secs(120), pool.hourly_price.map(|price| price.0));
-        let study = Study { trace: &trace, pool: &pool, setup: &setup, wait, names_release: file.contains("release ="), price };
+        let wait = Duration::from_secs(120);
+        let study = Study { trace: &trace, pool: &pool, setup: &setup, wait, names_release: file.contains("release =") };
         let run = replay(&trace, &pool, &setup);
         prop_assert!(run.is_ok(), "{run:?}\n{file}");
         let run = run.unwrap();

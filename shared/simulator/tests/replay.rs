@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use headcount_config::simulated::Config;
-use headcount_core::Billing;
 use headcount_core::spec::Pool;
+use headcount_core::{Billing, Workers};
 use headcount_simulator::peers::Peer;
-use headcount_simulator::{Instance, Job, ReplayError, Run, Setup, Trace, pool, replay, replay_watched};
+use headcount_simulator::{Instance, Job, ReplayError, Run, Setup, Trace, pool, replay, replay_budget, replay_watched};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -116,6 +116,27 @@ fn a_profile_holds_its_queue_until_it_opens_and_keeps_its_caps() {
 
     let stray = Trace::read("arrival,duration,queue\n1,1,mail".as_bytes()).unwrap();
     assert!(matches!(replay(&stray, &pool, &Setup::default()), Err(ReplayError::UnknownQueue { .. })));
+}
+
+#[test]
+fn pools_stay_within_their_budget_and_the_higher_priority_waits_less() {
+    // Either pool alone would keep ten workers busy. With no shutdown time, a worker is billed only while it is live.
+    let load = trace((0..120).map(|index| (f64::from(index) * 10.0, 100.0)));
+    let setup = Setup { shutdown: Duration::ZERO, ..Setup::default() };
+    for rule in RULES {
+        let [low, high] = [0, 1].map(|priority| pool_of(&[&format!("rule = {rule}\npriority = {priority}")]));
+        for (pools, urgent) in [([&low, &high], 1), ([&high, &low], 0)] {
+            let runs = replay_budget(&pools.map(|pool| (&load, pool)), Workers(6), &setup).unwrap();
+            let instances = runs.iter().flat_map(|run| &run.instances);
+            assert_eq!(most_at_once(instances.map(|it| (it.launched_s, it.gone_s))), 6, "{rule}");
+            for run in &runs {
+                assert_eq!(run.jobs.len(), load.jobs().len());
+                assert_possible(run, &load);
+            }
+            let [first, second] = [urgent, 1 - urgent].map(|pool| runs[pool].score().p95_s);
+            assert!(first < second, "{rule}: {first} s at the higher priority, {second} s at the lower");
+        }
+    }
 }
 
 #[test]

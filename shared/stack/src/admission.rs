@@ -2,78 +2,58 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
-use headcount_core::spec::{Pool, QueueSpec};
+use headcount_core::spec::Pool;
 use headcount_core::{Failure, FailureKind, FleetReading, Workers};
-use headcount_engine::{Connected, Engine, FleetExtras, Queue, QueueExtras, timed};
-use headcount_runtime::{Backends, Config};
+use headcount_engine::{Connected, Engine, FleetExtras, QueueExtras, timed};
+use headcount_runtime::Config;
 
-use crate::stack::POOLS_AT_ONCE;
-
-/// A pool of the configuration in force.
-#[derive(Clone, Copy)]
-struct Known<'a> {
-    pool: &'a Pool,
-    backends: &'a Backends,
-}
+use crate::each_pool;
 
 /// Tries the queues and fleets that `old` does not have. One that it has may be down without blocking an edit.
 pub(crate) async fn check(engine: &Engine, new: &Config, old: Option<&Config>, owner: &str) -> Result<(), Failure> {
-    let mut by_fleet = BTreeMap::new();
-    if let Some(old) = old {
-        for (name, pool) in &old.pools {
-            by_fleet.insert(&pool.fleet.identity, Known { pool, backends: &old.backends[name] });
+    let old_pools = old.iter().flat_map(|old| old.pools.values().map(|pool| (pool, &old.backends[&pool.name])));
+    let by_fleet: BTreeMap<_, _> = old_pools.map(|(pool, backends)| (&pool.fleet.identity, (pool, backends))).collect();
+    let check_pool = async |connected: &Connected| {
+        let pool = &connected.pool;
+        let (old_pool, old_backends) = by_fleet.get(&pool.fleet.identity).copied().unzip();
+        for (index, settings) in new.backends[&pool.name].queues.iter().enumerate() {
+            let mut old_queues = old_backends.iter().flat_map(|backends| &backends.queues);
+            if !old_queues.any(|queue| queue.equals(settings.as_any())) {
+                read_queue(connected, index).await?;
+            }
         }
-    }
-    let check = async |connected: &Connected| {
-        let known = by_fleet.get(&connected.pool.fleet.identity).copied();
-        check_pool(connected, &new.backends[&connected.pool.name], known, owner).await
+        // A fleet that was only watched has yet to be adopted.
+        if old_pool.is_some_and(|old_pool| !old_pool.dry_run || pool.dry_run) {
+            return Ok(());
+        }
+        let fleet = read_fleet(connected).await?;
+        if pool.dry_run { Ok(()) } else { may_adopt(pool, &fleet, owner).map_err(Failure::refused) }
     };
-    each_pool(engine, check).await
+    try_each_pool(engine, check_pool).await
 }
 
 /// Reads every queue and fleet, new or not.
 pub(crate) async fn reach_all(engine: &Engine) -> Result<(), Failure> {
-    each_pool(engine, reach_pool).await
+    let reach = async |connected: &Connected| {
+        for index in 0..connected.queues.len() {
+            read_queue(connected, index).await?;
+        }
+        read_fleet(connected).await.map(drop)
+    };
+    try_each_pool(engine, reach).await
 }
 
 /// Fails as the first pool does.
-async fn each_pool(engine: &Engine, check: impl AsyncFn(&Connected) -> Result<(), Failure>) -> Result<(), Failure> {
-    let named = async |connected: &Connected| check(connected).await.map_err(|failure| in_pool(connected, failure));
-    let results: Vec<_> = stream::iter(engine.pools()).map(named).buffered(POOLS_AT_ONCE).collect().await;
-    results.into_iter().collect()
+async fn try_each_pool(engine: &Engine, check: impl AsyncFn(&Connected) -> Result<(), Failure>) -> Result<(), Failure> {
+    let named = async |connected: &Connected| {
+        check(connected).await.map_err(|failure| failure.after(format_args!("pool {:?}: ", connected.pool.name)))
+    };
+    each_pool(engine, named).await.into_iter().collect()
 }
 
-async fn reach_pool(connected: &Connected) -> Result<(), Failure> {
-    for (spec, queue) in connected.pool.queues.iter().zip(&connected.queues) {
-        read_queue(spec, &**queue).await?;
-    }
-    read_fleet(connected).await.map(drop)
-}
-
-async fn check_pool(
-    connected: &Connected,
-    backends: &Backends,
-    known: Option<Known<'_>>,
-    owner: &str,
-) -> Result<(), Failure> {
-    let pool = &connected.pool;
-    for (index, settings) in backends.queues.iter().enumerate() {
-        let mut known_queues = known.iter().flat_map(|known| &known.backends.queues);
-        if !known_queues.any(|queue| queue.equals(settings.as_any())) {
-            read_queue(&pool.queues[index], &*connected.queues[index]).await?;
-        }
-    }
-    // A fleet that was only watched has yet to be adopted.
-    if known.is_some_and(|known| !known.pool.dry_run || pool.dry_run) {
-        return Ok(());
-    }
-    let fleet = read_fleet(connected).await?;
-    if pool.dry_run { Ok(()) } else { may_adopt(pool, &fleet, owner).map_err(Failure::refused) }
-}
-
-async fn read_queue(spec: &QueueSpec, queue: &dyn Queue) -> Result<(), Failure> {
-    let Err(failure) = timed(queue.read(QueueExtras::default())).await else { return Ok(()) };
+async fn read_queue(connected: &Connected, index: usize) -> Result<(), Failure> {
+    let spec = &connected.pool.queues[index];
+    let Err(failure) = timed(connected.queues[index].read(QueueExtras::default())).await else { return Ok(()) };
     // The permission to read it may still be spreading.
     let may_be_denied = failure.kind == FailureKind::Missing && spec.abilities.hides_denial;
     let kind = if may_be_denied { FailureKind::Denied } else { failure.kind };
@@ -84,10 +64,6 @@ async fn read_fleet(connected: &Connected) -> Result<FleetReading, Failure> {
     let name = &connected.pool.fleet.identity;
     let reading = timed(connected.fleet.observe(FleetExtras::default())).await;
     reading.map_err(|failure| failure.after(format_args!("{name} cannot be read: ")))
-}
-
-fn in_pool(connected: &Connected, failure: Failure) -> Failure {
-    failure.after(format_args!("pool {:?}: ", connected.pool.name))
 }
 
 fn may_adopt(pool: &Pool, fleet: &FleetReading, owner: &str) -> Result<(), String> {

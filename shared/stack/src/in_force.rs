@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 use headcount_core::spec::Pool;
 use headcount_core::{Failure, FailureKind};
-use headcount_engine::{Connected, timed};
+use headcount_engine::{Connected, GROUPS_AT_ONCE, timed};
 use headcount_runtime::Config;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use crate::source::ConfigFile;
-use crate::stack::POOLS_AT_ONCE;
 use crate::{Stack, admission};
 
 /// A run that began under the old configuration may take a fleet back until it ends, so a fleet is handed back again
@@ -93,7 +92,7 @@ impl InForce {
         let Some(notes) = self.notes.clone() else { return Ok(()) };
         let now = stack.clock.now().as_second();
         let leaves = stream::iter(notes.leaving.clone()).map(|leaving| leave(stack, leaving));
-        let results: Vec<Result<(), Failure>> = leaves.buffered(POOLS_AT_ONCE).collect().await;
+        let results: Vec<Result<(), Failure>> = leaves.buffered(GROUPS_AT_ONCE).collect().await;
         let mut leaving = Vec::new();
         for (fleet, result) in notes.leaving.iter().zip(&results) {
             if result.is_err() || now - fleet.since < LONGEST_RUN_S {

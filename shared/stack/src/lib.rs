@@ -17,4 +17,4 @@ mod stack;
 
 pub use headcount_engine::SystemClock;
 pub use source::default_interval;
-pub use stack::{Invocation, Stack, serve};
+pub use stack::{Invocation, Stack, each_pool, serve};

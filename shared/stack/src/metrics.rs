@@ -58,12 +58,12 @@ impl Batch {
     }
 
     /// `ticks` are those of one run, in order. A pool that another run held throughout is that run's to report.
-    pub fn add_ticks(&mut self, pool: &Pool, ticks: &[&PoolReport], has_dashboard: bool) {
+    pub fn add_ticks(&mut self, pool: &Pool, ticks: &[PoolReport], has_dashboard: bool) {
         let decisions: Vec<&Decision> = ticks.iter().filter_map(|tick| tick.decision.as_ref()).collect();
-        let beat = ticks.iter().any(|tick| tick.is_heartbeat());
+        let beat = ticks.iter().any(PoolReport::is_heartbeat);
         let price = pool.hourly_price.map(|price| price.0);
         let pool = Some(pool);
-        if beat || ticks.iter().any(|tick| tick.failed()) {
+        if beat || ticks.iter().any(PoolReport::failed) {
             self.add(pool, "Heartbeat", f64::from(beat));
         }
         let Some(last) = decisions.last().map(|decision| &decision.summary) else { return };

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use headcount_core::Failure;
 use headcount_engine::{Connected, Engine, Peek, PoolBook, Stored, printable};
 
 use crate::alarm_feed::{Feed, Scaler, feed};
 use crate::in_force::InForce;
 use crate::metrics::Batch;
-use crate::stack::POOLS_AT_ONCE;
-use crate::{Invocation, Stack};
+use crate::{Invocation, Stack, each_pool};
 
 /// The schedule starts both functions at once, so a tick often gets in the way of an ask. It is over in a moment.
 const TRIES: u32 = 4;
@@ -33,12 +31,9 @@ pub(crate) async fn read_pools(
     from_file: bool,
     has_policy: bool,
 ) -> (Batch, Vec<Failure>) {
-    let pools: Vec<&Connected> = engine.pools().collect();
-    let readings = stream::iter(0..pools.len()).map(|index| read_pool(engine, pools[index], has_policy));
-    let readings: Vec<_> = readings.buffered(POOLS_AT_ONCE).collect().await;
-
+    let readings = each_pool(engine, async |it| (&it.pool, read_pool(engine, it, has_policy).await)).await;
     let (mut batch, mut all_failures, mut all_counted) = (Batch::new(stack.clock.now()), Vec::new(), true);
-    for (Connected { pool, .. }, (feed, failures)) in pools.into_iter().zip(readings) {
+    for (pool, (feed, failures)) in readings {
         batch.add_reading(pool, &feed.summary);
         all_counted &= feed.summary.waiting.is_some();
         if has_policy {

@@ -34,8 +34,10 @@ async fn scale(stack: &Stack, Invocation { event, deadline }: Invocation) -> Res
     let began = Instant::now();
     let mut in_force = InForce::read(stack).await?;
     let followed = timeout(TIME_FOR_AN_EDIT, follow_file(stack, &mut in_force)).await;
-    let followed =
-        followed.unwrap_or_else(|_| Err(Failure::uncertain("the edited file's pools did not answer in time")));
+    let followed = match followed {
+        Ok(followed) => followed.map_err(|failure| failure.after("the last good configuration stays: ")),
+        Err(_) => Err(Failure::uncertain("the edited file's pools did not answer in time")),
+    };
     let end = deadline - TIME_TO_PUBLISH;
     let Some(toml) = in_force.toml.clone() else {
         // The stack's deletion may have given up waiting for a long job, whose worker must still be held.
@@ -54,8 +56,8 @@ async fn scale(stack: &Stack, Invocation { event, deadline }: Invocation) -> Res
     let reports = run.reports.into_inner();
     let mut batch = Batch::new(stack.clock.now());
     for connected in engine.pools() {
-        let own: Vec<&PoolReport> = reports.get(&connected.pool.name).into_iter().flatten().collect();
-        batch.add_ticks(&connected.pool, &own, stack.has_dashboard);
+        let own = reports.get(&connected.pool.name).map_or(&[][..], Vec::as_slice);
+        batch.add_ticks(&connected.pool, own, stack.has_dashboard);
     }
     let mut broken = false;
     for failure in [followed.err(), handed_back.ok().and_then(Result::err)].into_iter().flatten() {
@@ -74,8 +76,8 @@ async fn scale(stack: &Stack, Invocation { event, deadline }: Invocation) -> Res
 
 async fn follow_file(stack: &Stack, in_force: &mut InForce) -> Result<(), Failure> {
     let Some(file) = in_force.file().cloned() else { return Ok(()) };
-    let followed = async { in_force.replace(stack, Some(file.read(stack).await?), Some(file)).await }.await;
-    followed.map_err(|failure| failure.after("the last good configuration stays: "))
+    let toml = file.complete(&file.fetch(stack).await?, stack)?;
+    in_force.replace(stack, Some(toml), Some(file)).await
 }
 
 /// Waiting for a job is no failure: the next run looks again.

@@ -39,11 +39,6 @@ pub(crate) struct StackWide {
 }
 
 impl ConfigFile {
-    /// The TOML to put in force.
-    pub async fn read(&self, stack: &Stack) -> Result<String, Failure> {
-        self.complete(&self.fetch(stack).await?, stack)
-    }
-
     /// The file as it was typed.
     pub async fn fetch(&self, stack: &Stack) -> Result<String, Failure> {
         timed(stack.aws.read_config_file(&self.location, MAX_FILE_BYTES)).await.map_err(|failure| self.named(failure))

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use futures::{StreamExt, stream};
 use headcount_aws::Aws;
 use headcount_core::Failure;
-use headcount_engine::{Clock, Engine, StoredConfig};
+use headcount_engine::{Clock, Connected, Engine, GROUPS_AT_ONCE, StoredConfig};
 use headcount_runtime::{Config, Connector};
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::Value;
@@ -13,9 +14,6 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
-
-/// Bounds the memory and the open connections of a run over many pools.
-pub(crate) const POOLS_AT_ONCE: usize = headcount_engine::GROUPS_AT_ONCE;
 
 pub struct Stack {
     pub(crate) name: String,
@@ -57,11 +55,19 @@ pub async fn serve(
     lambda_runtime::run(service_fn(on_event)).await
 }
 
+/// Works on the pools side by side. The results are in order of name.
+pub async fn each_pool<'a, T>(engine: &'a Engine, work: impl AsyncFn(&'a Connected) -> T) -> Vec<T> {
+    let named = stream::iter(engine.pools()).map(|connected| async { (&connected.pool.name, work(connected).await) });
+    let mut results: Vec<_> = named.buffer_unordered(GROUPS_AT_ONCE).collect().await;
+    results.sort_by_key(|(name, _)| *name);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
 impl Stack {
     async fn from_environment(clock: Arc<dyn Clock>) -> Result<Self, String> {
         let variable = |name| std::env::var(name).map_err(|_| format!("{name} is not set; deploy with template.yaml"));
         let table = variable("HEADCOUNT_TABLE")?;
-        let aws = Aws::load_with_clock(clock.clone()).await;
+        let aws = Aws::load().await.with_clock(clock.clone());
         Ok(Self {
             name: variable("HEADCOUNT_STACK_NAME")?,
             id: variable("HEADCOUNT_STACK_ID")?,

@@ -5,7 +5,7 @@ mod loss;
 use std::error::Error;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,7 +15,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 
 use self::loss::{DaemonLock, Files, Loss};
-use super::{Item, Store, Update, Updated};
+use super::{Item, Store, Update, Updated, lock};
 
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -83,7 +83,7 @@ impl FileStore {
         let _turn = self.callers.lock().await;
         let store = self.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let mut database = store.database.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut database = lock(&store.database);
             work(&mut database, &store.path).map_err(|error| store.explain(&*error))
         });
         task.await.map_err(|error| self.explain(&error))?

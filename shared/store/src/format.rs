@@ -12,22 +12,16 @@ const FIELD: &str = "format";
 pub struct Format {
     /// This release writes this version, and reads it and all earlier ones.
     version: u32,
-    kind: Kind,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Kind {
-    State,
-    AgentRecord,
+    is_read_by_agents: bool,
 }
 
 impl Format {
     /// Of the items that agents read: their records and their pool's terms.
-    pub(crate) const AGENTS: Self = Self { version: headcount_protocol::VERSION, kind: Kind::AgentRecord };
+    pub(crate) const AGENTS: Self = Self { version: headcount_protocol::VERSION, is_read_by_agents: true };
 
     /// For a kind of item that no agent reads.
     pub const fn state(version: u32) -> Self {
-        Self { version, kind: Kind::State }
+        Self { version, is_read_by_agents: false }
     }
 
     /// Begins a change that marks the whole item as being of this version.
@@ -56,14 +50,13 @@ impl Format {
 
     fn unknown_version(self, found: &str) -> Failure {
         let own = self.version;
-        Failure::refused(match self.kind {
-            Kind::State => {
-                format!("the state has format {found} and this release reads format {own}; upgrade Headcount")
-            }
-            Kind::AgentRecord => format!(
+        Failure::refused(if self.is_read_by_agents {
+            format!(
                 "an agent's record has protocol version {found} and this release speaks version {own}; \
                  upgrade Headcount here, or run the scaler and its agents from one release"
-            ),
+            )
+        } else {
+            format!("the state has format {found} and this release reads format {own}; upgrade Headcount")
         })
     }
 }

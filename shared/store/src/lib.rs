@@ -11,6 +11,8 @@ mod format;
 mod item;
 mod memory;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use agents::{AgentBook, agent_key};
 pub use clock::{CALL_TIMEOUT, Clock, SystemClock, timed};
 #[cfg(feature = "file")]
@@ -18,3 +20,8 @@ pub use file::FileStore;
 pub use format::Format;
 pub use item::{Item, Store, Update, Updated, get_one};
 pub use memory::MemoryStore;
+
+/// For a value that is whole between any two statements, so that a panic elsewhere cannot have spoilt it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

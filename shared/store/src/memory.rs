@@ -1,12 +1,12 @@
 //! A store that lasts as long as the process.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use headcount_protocol::Failure;
 
-use super::{Item, Store, Update, Updated};
+use super::{Item, Store, Update, Updated, lock};
 
 /// Nothing in it expires, so it suits tests and dry runs, which keep no history.
 #[derive(Debug, Default)]
@@ -14,7 +14,7 @@ pub struct MemoryStore(Mutex<BTreeMap<String, Item>>);
 
 impl MemoryStore {
     pub fn items(&self) -> MutexGuard<'_, BTreeMap<String, Item>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -25,7 +25,7 @@ async fn a_tick_of_120_small_pools_makes_at_most_ten_calls_and_each_group_has_it
     let minute = Arc::new(AtomicI64::new(0));
     let (start, minutes) = (Timestamp::now(), Arc::clone(&minute));
     let clock = Arc::new(move || start + SignedDuration::from_mins(minutes.load(Relaxed)));
-    let aws = Aws::with_clock(quick_config(fake.url()), clock);
+    let aws = Aws::new(quick_config(fake.url())).with_clock(clock);
     let ec2 = Ec2::new(&aws);
     let fleets = Vec::from_iter((0..120).map(|index| ec2.asg(&AsgFleet { name: format!("g{index}") })));
     let mut looked_at = BTreeSet::new();

@@ -51,6 +51,7 @@ async fn whatever_else_steers_the_group() {
     let [launch, policy, action] = &advice(&rig, SOUND).await[..] else { panic!("not three pieces of advice") };
     assert_eq!(launch.severity, Severity::Error);
     assert_says(&launch.problem, &["Launch process"]);
+    assert_says(&launch.fix, &["run: aws autoscaling resume-processes"]);
     assert_says(&policy.problem, &["on-cpu"]);
     assert_says(&action.problem, &["nightly"]);
 }

@@ -66,7 +66,7 @@ impl Rig {
 
     fn connect(proxy: &Proxy, now: &Arc<Mutex<Timestamp>>) -> Aws {
         let now = Arc::clone(now);
-        Aws::with_clock(quick_config(proxy.url()), Arc::new(move || *now.lock().unwrap()))
+        Aws::new(quick_config(proxy.url())).with_clock(Arc::new(move || *now.lock().unwrap()))
     }
 
     /// Forgets all that a process remembers.

@@ -21,9 +21,8 @@ use headcount_core::time::{HOUR, since};
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Labels, Victims, Worker, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras, OwnerMark};
 
-use crate::call::{optional, optional_deadline};
+use crate::call::{not_yet_if, optional, optional_deadline};
 use crate::owner_tag::{self, OWNER_TAG};
-use crate::refusal::not_yet_if;
 use crate::time::from_sdk;
 use crate::{Aws, call};
 pub use settings::EcsFleet;
@@ -39,9 +38,9 @@ const TAG: &str = "ecs:TagResource";
 const UNTAG: &str = "ecs:UntagResource";
 
 /// The IAM actions that only the owner tag takes. The service is steered without them.
-pub const OPTIONAL_ACTIONS: &[&str] = &[TAG, UNTAG];
+const OPTIONAL_ACTIONS: &[&str] = &[TAG, UNTAG];
 /// The IAM actions whose resource is a task.
-pub const TASK_ACTIONS: &[&str] = &[DESCRIBE_TASKS, GET_PROTECTION, PROTECT, STOP];
+const TASK_ACTIONS: &[&str] = &[DESCRIBE_TASKS, GET_PROTECTION, PROTECT, STOP];
 
 const TASKS_PER_DESCRIPTION: usize = 100;
 const TASKS_PER_PROTECTION: usize = 10;

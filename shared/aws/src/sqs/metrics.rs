@@ -1,6 +1,5 @@
 //! A queue's age and rates, from the metrics that SQS publishes each minute. Reading them is billed.
 
-use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -13,11 +12,10 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{GET_METRIC, Located};
-use crate::call;
 use crate::call::optional;
-use crate::clients::lock;
-use crate::cloudwatch::dimension;
+use crate::cloudwatch::{Series, dimension};
 use crate::time::{from_sdk, to_sdk};
+use crate::{call, lock};
 
 /// A little under a minute, so that ticks a minute apart each get a new reading.
 const CACHE_TTL: Duration = Duration::from_secs(55);
@@ -39,7 +37,7 @@ impl Metrics {
             *lock(&self.last_empty) = Some(now);
         } else if extras.age {
             let newest = async {
-                Ok(series(queue, "ApproximateAgeOfOldestMessage", Statistic::Maximum, FRESH).await?.pop_last())
+                Ok(series(queue, "ApproximateAgeOfOldestMessage", Statistic::Maximum, FRESH, MINUTE).await?.pop_last())
             };
             let point = self.age.get(now, deadline, newest).await;
             // A point from before the present backlog says nothing of it.
@@ -56,38 +54,29 @@ impl Metrics {
 
 /// How many messages were deleted in the last day, if in all that time none was seen in flight.
 pub(super) async fn deleted_unseen(queue: &Located) -> Option<f64> {
-    let deleted = series_by(queue, "NumberOfMessagesDeleted", Statistic::Sum, 24 * HOUR, HOUR);
-    let in_flight = series_by(queue, "ApproximateNumberOfMessagesNotVisible", Statistic::Maximum, 24 * HOUR, HOUR);
+    let deleted = series(queue, "NumberOfMessagesDeleted", Statistic::Sum, 24 * HOUR, HOUR);
+    let in_flight = series(queue, "ApproximateNumberOfMessagesNotVisible", Statistic::Maximum, 24 * HOUR, HOUR);
     let (deleted, in_flight) = try_join(deleted, in_flight).await.ok()?;
     let never_in_flight = !in_flight.is_empty() && in_flight.values().all(|&most| most == 0.0);
     never_in_flight.then(|| deleted.values().sum())
 }
 
 async fn rates(queue: &Located, now: Timestamp) -> Result<Vec<MinuteRates>, Failure> {
-    let sums = |metric| series(queue, metric, Statistic::Sum, RATES_WINDOW);
+    let sums = |metric| series(queue, metric, Statistic::Sum, RATES_WINDOW, MINUTE);
     let (sent, deleted) = try_join(sums("NumberOfMessagesSent"), sums("NumberOfMessagesDeleted")).await?;
     // The newest minutes are still being added to.
     let whole = sent.into_iter().filter(|&(start, _)| since(start, now) >= 2 * MINUTE);
     Ok(whole.filter_map(|(start, sent)| Some(MinuteRates { start, sent, deleted: *deleted.get(&start)? })).collect())
 }
 
-/// One value for each minute of the `window` up to now that has one.
+/// One value for each `period` of the `window` up to now that has one.
 async fn series(
     queue: &Located,
     metric: &str,
     statistic: Statistic,
     window: Duration,
-) -> Result<BTreeMap<Timestamp, f64>, Failure> {
-    series_by(queue, metric, statistic, window, MINUTE).await
-}
-
-async fn series_by(
-    queue: &Located,
-    metric: &str,
-    statistic: Statistic,
-    window: Duration,
     period: Duration,
-) -> Result<BTreeMap<Timestamp, f64>, Failure> {
+) -> Result<Series, Failure> {
     let now = queue.aws.now();
     let start = now - window - Duration::from_secs(now.as_second().rem_euclid(60).unsigned_abs());
     let request = (queue.aws.cloudwatch_client().get_metric_statistics().namespace("AWS/SQS").metric_name(metric))

@@ -6,7 +6,6 @@ mod early_ack;
 mod located;
 #[cfg(feature = "cloudwatch")]
 mod metrics;
-mod settings;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,17 +13,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_sqs::types::{MessageSystemAttributeName, QueueAttributeName as Attribute};
-use headcount_core::spec::{Pool, Rule};
+use headcount_config::QueueSettings;
+use headcount_core::spec::{Pool, Problems, QueueAbilities, Rule};
 use headcount_core::time::Friendly;
 use headcount_core::{Failure, QueueReading, Sample, Sampling};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use crate::call::{optional, optional_deadline};
 use crate::{Aws, call};
 pub use address::{SqsAddress, is_fifo, sqs_problem, sqs_queue_name, sqs_shown};
 use located::Located;
-pub use settings::SqsQueue;
 
 const GET_ATTRIBUTES: &str = "sqs:GetQueueAttributes";
 const RECEIVE: &str = "sqs:ReceiveMessage";
@@ -35,6 +36,39 @@ const COUNTS: [Attribute; 3] = [
     Attribute::ApproximateNumberOfMessagesNotVisible,
     Attribute::ApproximateNumberOfMessagesDelayed,
 ];
+
+/// Amazon SQS.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqsQueue {
+    /// The queue's URL, ARN or name.
+    #[serde(alias = "arn", alias = "name")]
+    pub url: String,
+}
+
+impl QueueSettings for SqsQueue {
+    fn name(&self) -> &str {
+        sqs_queue_name(&self.url)
+    }
+
+    fn server(&self) -> String {
+        self.url.trim().to_owned()
+    }
+
+    fn abilities(&self) -> QueueAbilities {
+        // Receiving from a FIFO queue would hold up its message group.
+        QueueAbilities {
+            can_be_sampled: !is_fifo(&self.url),
+            hides_denial: true,
+            has_billed_readings: true,
+            is_local: false,
+        }
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        problems.0.extend(sqs_problem("url", &self.url));
+    }
+}
 
 /// The IAM actions that watching this queue for this pool calls. `status` and the publisher also read its age.
 pub fn actions(pool: &Pool, queue: &SqsQueue) -> Vec<&'static str> {

@@ -50,24 +50,19 @@ fn checked<T>(reading: Result<T, Failure>, advise: impl FnOnce(T) -> Vec<Advice>
 fn limits(group: &Group, pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
     let min = fleet.min;
     let max = fleet.max.unwrap_or(u32::MAX);
+    let ours = format!("the pool's min is {} and its max {}", pool.min.0, pool.max.0);
     let mut advice = Vec::new();
     if max < pool.max.0 {
         let severity = if max < pool.min.0.max(1) { Advice::error } else { Advice::warning };
         advice.push(severity(
-            format!(
-                "the pool's min is {} and its max {}, but {group} has MaxSize {max}, which binds",
-                pool.min.0, pool.max.0
-            ),
+            format!("{ours}, but {group} has MaxSize {max}, which binds"),
             format!("raise MaxSize to {}, or lower the pool's limits", pool.max.0),
         ));
     }
     if min > pool.min.0 {
         let severity = if min > pool.max.0 { Advice::error } else { Advice::warning };
         advice.push(severity(
-            format!(
-                "the pool's min is {} and its max {}, but {group} has MinSize {min}, which binds",
-                pool.min.0, pool.max.0
-            ),
+            format!("{ours}, but {group} has MinSize {min}, which binds"),
             format!("lower MinSize to {}, or raise the pool's limits", pool.min.0),
         ));
     }
@@ -76,7 +71,7 @@ fn limits(group: &Group, pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
 
 fn processes(group: &Group, pool: &Pool, description: &AutoScalingGroup) -> Vec<Advice> {
     let resume = |process| {
-        format!("run: ec2 autoscaling resume-processes --auto-scaling-group-name NAME --scaling-processes {process}")
+        format!("run: aws autoscaling resume-processes --auto-scaling-group-name NAME --scaling-processes {process}")
     };
     let mut advice = Vec::new();
     for (process, effect) in [("Launch", "grow"), ("Terminate", "shrink")] {

@@ -7,7 +7,6 @@ mod batch;
 mod inspect;
 mod reading;
 mod rollout;
-mod settings;
 mod terminate;
 mod watch;
 
@@ -17,17 +16,20 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::Tag;
-use headcount_aws::{call, lock};
-use headcount_core::spec::{Pool, WorkerMode};
+use headcount_aws::call::not_yet_if;
+use headcount_aws::needs::{Needs, NeedsIam, in_use};
+use headcount_aws::owner_tag::{OWNER_MARK, OWNER_TAG};
+use headcount_aws::{Aws, call, cloudwatch, lock};
+use headcount_config::{FleetSettings, NameChecks};
+use headcount_core::spec::{FleetAbilities, Pool, Problems, WorkerMode};
 use headcount_core::{Control, Failure, FailureKind, FleetReading, WorkerId};
 use headcount_engine::{Advice, Fleet, FleetExtras};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use crate::cpu::{Cpu, GET_CPU};
+use crate::cpu::Cpu;
 use crate::{Ec2, instances};
 pub(crate) use batch::Groups;
-pub use headcount_aws::owner_tag::OWNER_TAG;
-use headcount_aws::refusal::not_yet_if;
-pub use settings::AsgFleet;
 use watch::Watch;
 
 /// Stands while the drain hook does, as a group's description has its tags but not its hooks.
@@ -59,7 +61,7 @@ const EXTEND_HOOK: &str = "autoscaling:RecordLifecycleActionHeartbeat";
 const COMPLETE_HOOK: &str = "autoscaling:CompleteLifecycleAction";
 
 /// The IAM actions that reading a group calls. IAM cannot limit them to one group.
-pub const READ_ACTIONS: &[&str] =
+const READ_ACTIONS: &[&str] =
     &[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES, DESCRIBE_REFRESHES, instances::DESCRIBE_INSTANCES];
 
 /// The IAM actions that steering this pool's group, and leaving it, call.
@@ -67,12 +69,52 @@ pub fn actions(pool: &Pool) -> Vec<&'static str> {
     let by_mode: &[&str] = match pool.workers {
         WorkerMode::SelfProtecting => &[],
         WorkerMode::Interruptible => &[TERMINATE, PROTECT, UPDATE_GROUP],
-        WorkerMode::Unknown => &[TERMINATE, PROTECT, UPDATE_GROUP, GET_CPU],
+        WorkerMode::Unknown => &[TERMINATE, PROTECT, UPDATE_GROUP, cloudwatch::GET_DATA],
         WorkerMode::Agent => {
             &[TERMINATE, PROTECT, UPDATE_GROUP, DESCRIBE_HOOKS, PUT_HOOK, DELETE_HOOK, EXTEND_HOOK, COMPLETE_HOOK]
         }
     };
     [READ_ACTIONS, &[SET_CAPACITY, SUSPEND, RESUME, PUT_TAGS, DELETE_TAGS], by_mode].concat()
+}
+
+/// An EC2 Auto Scaling group.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AsgFleet {
+    /// The group's name.
+    pub name: String,
+}
+
+impl FleetSettings for AsgFleet {
+    fn identity(&self) -> String {
+        self.name.clone()
+    }
+
+    fn canonical(&self) -> String {
+        let name = self.name.trim();
+        name.split_once(":autoScalingGroupName/").map_or(name, |(_, name)| name).to_owned()
+    }
+
+    fn abilities(&self) -> FleetAbilities {
+        FleetAbilities {
+            has_protection: true,
+            has_lasting_settings: true,
+            advises_on_limits: true,
+            owner_mark: Some(OWNER_MARK),
+            ..FleetAbilities::of_instances()
+        }
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        problems.check_name("name", &self.name);
+    }
+}
+
+#[async_trait]
+impl NeedsIam for AsgFleet {
+    async fn add_needs(&self, _aws: &Aws, pool: &Pool, needs: &mut Needs) {
+        needs.groups.insert(self.name.trim().to_owned(), in_use(pool, actions(pool)));
+    }
 }
 
 impl Ec2 {

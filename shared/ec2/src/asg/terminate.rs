@@ -5,7 +5,7 @@
 //! That takes a group that has no instance to end by itself in between.
 
 use futures::future::join_all;
-use headcount_aws::refusal::not_yet_if;
+use headcount_aws::call::not_yet_if;
 use headcount_aws::{call, lock};
 use headcount_core::{Failure, FailureKind, FleetReading, WorkerId, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};

@@ -14,18 +14,17 @@ use aws_sdk_ec2::types::{
     InstanceHealthStatus, SpotFleetRequestConfigData as Settings, Tag,
 };
 use backon::{ConstantBuilder, Retryable};
-use headcount_aws::call::{optional, optional_deadline};
+use headcount_aws::call::{not_yet_if, optional, optional_deadline};
 use headcount_aws::owner_tag::{self, OWNER_TAG};
-use headcount_aws::refusal::not_yet_if;
 use headcount_aws::time::to_sdk;
-use headcount_aws::{call, lock};
+use headcount_aws::{call, cloudwatch, lock};
 use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::time::HOUR;
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Victims, Worker, WorkerId};
 use headcount_engine::{Advice, Fleet, FleetExtras, OwnerMark};
 use tokio::time::Instant;
 
-use crate::cpu::{Cpu, GET_CPU};
+use crate::cpu::Cpu;
 use crate::{Ec2, instances};
 pub use settings::SpotFleetRequest;
 
@@ -38,14 +37,14 @@ const TAG: &str = "ec2:CreateTags";
 const UNTAG: &str = "ec2:DeleteTags";
 
 /// The IAM actions that only the owner tag takes. The fleet is steered without them.
-pub const OPTIONAL_ACTIONS: &[&str] = &[TAG, UNTAG];
+const OPTIONAL_ACTIONS: &[&str] = &[TAG, UNTAG];
 
 const SETTLE_POLL: Duration = Duration::from_millis(500);
 const BATCH_SIZE: usize = 100;
 
 /// The IAM actions that steering this pool's fleet calls.
 pub fn actions(pool: &Pool) -> Vec<&'static str> {
-    let cpu = (pool.workers == WorkerMode::Unknown).then_some(GET_CPU);
+    let cpu = (pool.workers == WorkerMode::Unknown).then_some(cloudwatch::GET_DATA);
     [DESCRIBE, LIST, HISTORY, instances::DESCRIBE_INSTANCES, MODIFY, TERMINATE, TAG, UNTAG]
         .into_iter()
         .chain(cpu)

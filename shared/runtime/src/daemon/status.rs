@@ -1,11 +1,12 @@
 //! What the last tick of each pool found, from which metrics and health are served.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use headcount_core::{Reason, Summary};
 use headcount_engine::{Decision, Engine, Group, PoolBook, PoolReport, TickHooks, async_trait};
+use headcount_store::lock;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -69,7 +70,7 @@ pub enum HealthStatus {
 
 impl Status {
     pub fn lock(&self) -> MutexGuard<'_, Snapshot> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Keeps the status of the configuration's pools, and of no others.

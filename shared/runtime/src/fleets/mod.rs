@@ -12,8 +12,6 @@ pub mod kubernetes;
 mod local;
 #[cfg(feature = "marathon")]
 pub mod marathon;
-#[cfg(any(feature = "docker", feature = "kubernetes"))]
-mod mark;
 #[cfg(feature = "processes")]
 pub mod processes;
 
@@ -21,9 +19,10 @@ use std::collections::BTreeMap;
 
 use headcount_config::{Custom, Kind};
 use headcount_core::spec::MAX_WORKERS_PER_POOL;
-use headcount_core::{Failure, Labels, Timestamp, Worker, WorkerState};
+use headcount_core::{Control, Failure, Labels, Timestamp, Worker, WorkerState};
 
 use crate::FleetBackend;
+use crate::failures::short;
 use crate::kinds::kind;
 
 /// A new kind is its module, a line here, and a feature in Cargo.toml.
@@ -84,4 +83,20 @@ fn in_number_order(prefix: &str, first: u32, desired: u32, mut listed: Vec<Worke
         .collect();
     workers.extend(listed.into_values().map(|worker| Worker { state: WorkerState::Out, ..worker }));
     workers
+}
+
+/// The owner that `control` sets, or `None` to remove the mark.
+fn wanted_owner(control: &Control) -> Result<Option<&str>, Failure> {
+    match control {
+        Control::Owner(owner) => Ok(owner.as_deref()),
+        _ => Err(Failure::refused("this fleet has no such setting")),
+    }
+}
+
+/// Fails if somebody else has marked the fleet since it was read.
+fn check_free(mark: Option<&str>, wanted: Option<&str>) -> Result<(), Failure> {
+    match mark.zip(wanted) {
+        Some((other, us)) if other != us => Err(Failure::refused(format!("{} has just taken the fleet", short(other)))),
+        _ => Ok(()),
+    }
 }

@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::Run;
 use crate::study::{Findings, Row, Study, amount, percent, span};
-use plot::{BLUE, ORANGE, Plot, SLATE, Series};
+use plot::{BLUE, ORANGE, SLATE, Series};
 use timeline::Timeline;
 
 /// `title` names the trace, and `run` is the pool's own replay.
@@ -69,10 +69,11 @@ fn headline(row: &Row) -> Markup {
 
 fn plots(study: &Study, run: &Run) -> Markup {
     let timeline = Timeline::of(run);
-    let plot = |title, series: &[Series], mark| Plot { title, step_s: timeline.step_s, series, mark }.figure();
+    let plot = |title, series: &[Series], mark| plot::figure(title, timeline.step_s, series, mark);
     let series = |label, colour, values| Series { label, colour, values };
     let (paid, busy) = (&timeline.paid_workers, &timeline.busy_workers);
-    let [spent, on_jobs] = [paid, busy].map(|workers| timeline.spent(workers, study.price.unwrap_or(1.0)));
+    let price = study.pool.hourly_price.map(|price| price.0);
+    let [spent, on_jobs] = [paid, busy].map(|workers| timeline.spent(workers, price.unwrap_or(1.0)));
     html! {
         section.plots {
             (plot("Queue", &[series("most jobs waiting", SLATE, &timeline.most_waiting)], None))
@@ -83,7 +84,7 @@ fn plots(study: &Study, run: &Run) -> Markup {
                 Some(("target", study.wait.as_secs_f64())),
             ))
             (plot(
-                if study.price.is_some() { "Cost so far" } else { "Cost so far, in worker-hours" },
+                if price.is_some() { "Cost so far" } else { "Cost so far, in worker-hours" },
                 &[series("idle", ORANGE, &spent), series("on jobs", BLUE, &on_jobs)],
                 None,
             ))

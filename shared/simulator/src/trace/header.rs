@@ -76,17 +76,31 @@ impl FromStr for Unit {
 }
 
 /// How to read a trace whose header does not say it all. A column that is not named is looked for by its usual names.
-#[derive(Debug, Clone, Default)]
+///
+/// These are the flags of `headcount simulate` that the reader's errors name.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "The trace's columns (by default, found by their usual names)")]
 pub struct Layout {
+    /// When each job joined the queue
+    #[arg(long = "arrival-column", value_name = "NAME", requires = "trace")]
     pub arrival: Option<String>,
+    /// How long it ran
+    #[arg(long = "duration-column", value_name = "NAME", requires = "trace", conflicts_with = "end")]
     pub duration: Option<String>,
-    /// With `end`, in place of a duration.
-    pub start: Option<String>,
-    pub end: Option<String>,
-    pub queue: Option<String>,
-    /// In place of what the duration column's name says.
+    /// What a duration's bare number counts: ns, us, ms, s, min, h or days [default: as the column's name says, or s]
+    #[arg(long, value_name = "UNIT", requires = "trace", conflicts_with = "end")]
     pub duration_unit: Option<Unit>,
-    /// Leave out a job that has no duration or no end, instead of refusing the trace.
+    /// When it began to run; with an end, in place of a duration
+    #[arg(id = "start_column", long = "start-column", value_name = "NAME", requires = "trace")]
+    pub start: Option<String>,
+    /// When it ended
+    #[arg(long = "end-column", value_name = "NAME", requires = "trace")]
+    pub end: Option<String>,
+    /// Which of the pool's queues it went to
+    #[arg(long = "queue-column", value_name = "NAME", requires = "trace")]
+    pub queue: Option<String>,
+    /// Leave out jobs that have no duration or no end, instead of refusing the trace
+    #[arg(long, requires = "trace")]
     pub skip_unfinished: bool,
 }
 

@@ -102,10 +102,10 @@ impl Trace {
     }
 
     /// Positions in `jobs`. Jobs that arrive together keep the trace's order.
-    pub(crate) fn in_order_of_arrival(&self) -> impl Iterator<Item = u32> + use<> {
+    pub(crate) fn in_order_of_arrival(&self) -> Vec<u32> {
         let mut order: Vec<u32> = (0..self.jobs.len() as u32).collect();
         order.sort_by(|&a, &b| self.jobs[a as usize].arrival_s.total_cmp(&self.jobs[b as usize].arrival_s));
-        order.into_iter()
+        order
     }
 }
 

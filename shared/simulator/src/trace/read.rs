@@ -29,15 +29,8 @@ impl Trace {
     /// As [`Trace::read`], for a file with its own names or units.
     pub fn read_with(from: impl Read, layout: &Layout) -> Result<Self, TraceError> {
         let rows = Rows::load(from, layout)?;
-        let start = super::recording::start(&rows.text)?;
-        let trace = Table { rows, skip_unfinished: layout.skip_unfinished }.read()?;
-        Ok(start.into_iter().fold(trace, Self::starting_at))
+        Ok(rows.start.into_iter().fold(rows.read()?, Self::starting_at))
     }
-}
-
-struct Table {
-    rows: Rows,
-    skip_unfinished: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +39,7 @@ enum Moment {
     At(Timestamp),
 }
 
-impl Table {
+impl Rows {
     /// One locale must fit every row. If two do, and they read a cell differently, the file is ambiguous.
     fn read(&self) -> Result<Trace, TraceError> {
         let mut plain = true;
@@ -78,12 +71,12 @@ impl Table {
                     && (!row.length.contains(char::is_whitespace) || row.length.contains(char::is_alphabetic))
             }
         };
-        self.rows.header.delimiter != b';' && is_plain_time(row.arrival) && is_plain_length
+        self.header.delimiter != b';' && is_plain_time(row.arrival) && is_plain_length
     }
 
     fn agree(&self, one: Locale, other: Locale) -> Result<(), TraceError> {
-        let arrival = &self.rows.header.arrival;
-        self.rows.each(|row| {
+        let arrival = &self.header.arrival;
+        self.each(|row| {
             let cell = if moment("arrival", row.arrival, arrival, one) != moment("arrival", row.arrival, arrival, other) {
                 row.arrival
             } else if self.duration(row, one) != self.duration(row, other) {
@@ -99,12 +92,12 @@ impl Table {
     }
 
     fn read_as(&self, locale: Locale, see: &mut dyn FnMut(&Row)) -> Result<Trace, TraceError> {
-        let header = &self.rows.header;
+        let header = &self.header;
         let (mut jobs, mut queues, mut queue_names) = (Vec::new(), Vec::new(), Vec::<String>::new());
         // Times are held as seconds from the first row's until the earliest is known.
         let (mut first, mut earliest, mut latest) = (None, 0.0_f64, 0.0_f64);
         let mut unfinished = 0;
-        self.rows.each(|row| {
+        self.each(|row| {
             if self.skip_unfinished && has_no_value(row.length) {
                 unfinished += 1;
                 return Ok(());
@@ -155,7 +148,7 @@ impl Table {
     }
 
     fn notes(&self, unfinished: usize) -> Vec<String> {
-        let header = &self.rows.header;
+        let header = &self.header;
         let mut notes = Vec::new();
         if header.arrives_at_start {
             let start = header.arrival.shown();
@@ -168,7 +161,7 @@ impl Table {
     }
 
     fn duration(&self, row: &Row, locale: Locale) -> Result<f64, String> {
-        let header = &self.rows.header;
+        let header = &self.header;
         let (cell, column) = (|| quoted(row.length), || header.length.shown());
         if has_no_value(row.length) {
             return Err(self.unfinished(row));
@@ -218,7 +211,7 @@ impl Table {
             "the {} {:?} in column {} has no value, as for an unfinished job; give --skip-unfinished to leave such jobs out",
             if row.start.is_some() { "end" } else { "duration" },
             row.length,
-            self.rows.header.length.shown()
+            self.header.length.shown()
         )
     }
 }

@@ -3,14 +3,18 @@
 use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
+use jiff::Timestamp;
 
 use super::cells::Locale;
 use super::header::{HEAD_BYTES, Header, Layout};
 use super::{MAX_ROW_BYTES, MAX_TRACE_BYTES, TraceError};
 
 pub(super) struct Rows {
-    pub text: Vec<u8>,
+    text: Vec<u8>,
     pub header: Header,
+    /// The clock time of a recording's second 0.
+    pub start: Option<Timestamp>,
+    pub skip_unfinished: bool,
 }
 
 /// The cells of one row.
@@ -47,7 +51,7 @@ impl Rows {
         let unreadable = |error: &dyn std::error::Error| format!("it cannot be read ({error})");
         let (mut from, mut head) = (DecodeReaderBytes::new(from), Vec::new());
         from.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head).map_err(|error| unreadable(&error))?;
-        super::recording::start(&head)?;
+        let recorded_from = super::recording::start(&head)?;
         let header = Header::find(&head, layout)?;
 
         let mut text = head[..header.end].to_vec();
@@ -67,7 +71,7 @@ impl Rows {
             } else if end as u64 > MAX_TRACE_BYTES {
                 return Err(format!("it is larger than {} GiB; replay a shorter part", MAX_TRACE_BYTES >> 30).into());
             } else if !has_more {
-                return Ok(Self { text, header });
+                return Ok(Self { text, header, start: recorded_from, skip_unfinished: layout.skip_unfinished });
             }
         }
     }

@@ -102,7 +102,7 @@ pub(crate) struct World<'a> {
     counts_late: Nanos,
     /// When a job last arrived or ended.
     progressed: Nanos,
-    arrivals: Peekable<Box<dyn Iterator<Item = u32> + 'a>>,
+    arrivals: Peekable<std::vec::IntoIter<u32>>,
     queues: Vec<Queue>,
     /// For each of the trace's queues, its position in the pool's.
     routes: Vec<usize>,
@@ -131,7 +131,6 @@ impl<'a> World<'a> {
         let mut observation =
             Observation::new(vec![Ok(QueueReading::default()); pool.queues.len()], Err(Failure::missing("")));
         observation.work = pool.has_agents().then(|| Ok(Tally::default()));
-        let arrivals: Box<dyn Iterator<Item = u32>> = Box::new(trace.in_order_of_arrival());
         Ok(Self {
             trace,
             pool,
@@ -142,7 +141,7 @@ impl<'a> World<'a> {
             next_counted_tick: 0,
             counts_late: from_duration(setup.counts_late),
             progressed: 0,
-            arrivals: arrivals.peekable(),
+            arrivals: trace.in_order_of_arrival().into_iter().peekable(),
             queues: (0..pool.queues.len()).map(|queue| Queue::new(lane_of(queue))).collect(),
             routes: routes(trace, pool)?,
             fleet: Fleet::new(pool, setup, start),

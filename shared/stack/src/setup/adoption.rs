@@ -6,18 +6,22 @@ use backon::{ConstantBuilder, Retryable};
 use headcount_core::{Control, Failure, FailureKind};
 use headcount_engine::{Engine, timed};
 use headcount_runtime::Config;
+use headcount_store::{Format, get_one};
 use tokio::time::{Instant, sleep};
 
-use super::{Attributes, network, warnings};
+use super::{Attributes, warnings};
 use crate::in_force::InForce;
 use crate::scaler::CONFIG_FRESH_FOR;
 use crate::source::Source;
-use crate::{Stack, publisher};
+use crate::{Stack, admission, publisher};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(2);
 const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(BETWEEN_TRIES).without_max_times();
 /// Tagging is rate limited, so the rest of a large file's groups are left to their first tick.
 const MOST_TAGGED: usize = 50;
+/// The item that names the subnets and security groups from which the functions last reached every queue and fleet.
+/// That is stored, not taken from the update's old properties, so that a rollback to it has no check to fail.
+const NETWORK_KEY: &str = "network";
 
 pub(super) async fn install(
     stack: &Stack,
@@ -44,7 +48,7 @@ pub(super) async fn install(
     Ok(Attributes::from([("Warnings", warnings::gather(stack, &engine, &config, notices, end).await)]))
 }
 
-/// Returns what is now in force, and why that is not the file's present text.
+/// Returns what is now in force, and why that is not the file's present text. `network` is empty outside a VPC.
 async fn put_in_force(stack: &Stack, source: &Source, network: &str) -> Result<(String, Option<Failure>), Failure> {
     let mut in_force = InForce::read(stack).await?;
     let mut file_problem = None;
@@ -60,9 +64,18 @@ async fn put_in_force(stack: &Stack, source: &Source, network: &str) -> Result<(
             (Err(problem), _) => return Err(problem),
         },
     };
-    network::check(stack, network, &toml).await?;
+    let store = &*stack.stored.0;
+    let has_moved = timed(get_one(store, NETWORK_KEY)).await?.remove("tried").unwrap_or_default() != network;
+    if has_moved {
+        let reached = admission::reach_all(&*stack.engine(&toml).await?).await;
+        reached.map_err(|failure| failure.after("with these Subnets and SecurityGroups, "))?;
+    }
     in_force.replace(stack, Some(toml.clone()), file).await?;
-    network::keep(stack, network).await?;
+    if has_moved {
+        let mut update = Format::state(1).update();
+        update.set.push(("tried".to_owned(), Some(network.to_owned())));
+        timed(store.update(NETWORK_KEY, &update)).await?;
+    }
     Ok((toml, file_problem))
 }
 

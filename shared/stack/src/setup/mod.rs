@@ -1,7 +1,6 @@
 //! The template's two custom resources. Every request is answered, or CloudFormation would wait for it.
 
 mod adoption;
-mod network;
 mod settings;
 mod warnings;
 

@@ -1,7 +1,7 @@
 //! Containers from one image, found by a label. They are asked to stop, and never killed.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,16 +11,17 @@ use headcount_core::spec::Pool;
 use headcount_core::time::since;
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Owner, Timestamp, Victims, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
+use headcount_store::lock;
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::image::Image;
 use super::{DockerFleet, Engine};
-use crate::context::{Context, locked};
+use crate::FleetBackend;
+use crate::context::Context;
 use crate::failures::{midway, no_such_worker, short};
 use crate::fleets::local::{Member, Resize, desired_size};
-use crate::fleets::{POOL, STATE, WORKER_ID, check_listed, mark, tagged};
+use crate::fleets::{POOL, STATE, WORKER_ID, check_free, check_listed, tagged, wanted_owner};
 
 const FLEET_LABEL: &str = "headcount.fleet";
 const WORKER_LABEL: &str = "headcount.worker";
@@ -32,11 +33,11 @@ const UNOWNED: &str = "-unowned";
 const RESTART_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_CONCURRENT_STARTS: usize = 4;
 
-pub struct Containers {
+struct Containers {
     settings: DockerFleet,
     pool: String,
     engine: Engine,
-    image: Image,
+    pulling: Arc<tokio::sync::Mutex<()>>,
     /// Who we are, once we have taken the fleet. Only a new container can be labelled so.
     claim: Mutex<Option<String>>,
 }
@@ -86,13 +87,22 @@ impl Member for Container {
     }
 }
 
-impl Containers {
-    pub fn new(settings: &DockerFleet, pool: &Pool, context: &Context) -> Result<Self, Failure> {
-        let engine = Engine::new(&settings.host, &settings.ca_file, &settings.client_cert, context)?;
-        let image = Image::new(&settings.image, &engine);
-        Ok(Self { settings: settings.clone(), pool: pool.name.clone(), engine, image, claim: Mutex::default() })
+#[async_trait]
+impl FleetBackend for DockerFleet {
+    async fn connect(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+        let engine = Engine::new(&self.host, &self.ca_file, &self.client_cert, context)?;
+        let pulling = context.shared(format!("pull {} {}", engine.base, self.image));
+        Ok(Arc::new(Containers {
+            settings: self.clone(),
+            pool: pool.name.clone(),
+            engine,
+            pulling,
+            claim: Mutex::default(),
+        }))
     }
+}
 
+impl Containers {
     /// Oldest first.
     async fn list(&self, engine: &Engine) -> Result<Vec<Container>, Failure> {
         let filters = json!({ "label": [format!("{FLEET_LABEL}={}", self.settings.name)] }).to_string();
@@ -105,7 +115,7 @@ impl Containers {
 
     /// The oldest container that bears a mark decides. A fleet with none is free for anyone to take.
     fn owner(&self, containers: &[Container]) -> Option<String> {
-        containers.iter().find_map(Container::owner).map(short).or_else(|| locked(&self.claim).clone())
+        containers.iter().find_map(Container::owner).map(short).or_else(|| lock(&self.claim).clone())
     }
 
     async fn start(&self, engine: &Engine, owner: Option<&str>) -> Result<(), Failure> {
@@ -161,7 +171,7 @@ impl Containers {
 
     async fn grow(&self, engine: &Engine, containers: &[Container], by: usize) -> Result<(), Failure> {
         let owner = self.owner(containers);
-        self.image.fetch(engine).await.map_err(Failure::unsent)?;
+        engine.fetch_image(&self.settings.image, &self.pulling).await.map_err(Failure::unsent)?;
         // One goes alone, so that a fleet that cannot start makes one attempt and not hundreds.
         self.start(engine, owner.as_deref()).await?;
         let rest =
@@ -222,11 +232,11 @@ impl Fleet for Containers {
     }
 
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
-        let owner = mark::wanted_by(control)?;
+        let owner = wanted_owner(control)?;
         let engine = &self.engine.current().await?;
         let containers = self.list(engine).await.map_err(Failure::unsent)?;
-        mark::check_free(containers.iter().find_map(Container::owner), owner)?;
-        *locked(&self.claim) = owner.map(str::to_owned);
+        check_free(containers.iter().find_map(Container::owner), owner)?;
+        *lock(&self.claim) = owner.map(str::to_owned);
         if owner.is_none() {
             for container in containers.iter().filter(|container| container.owner().is_some()) {
                 add_to_name(engine, container, UNOWNED).await?;
@@ -251,7 +261,7 @@ impl Fleet for Containers {
             ));
         }
         if let Ok(engine) = self.engine.current().await
-            && self.image.is_on(&engine).await == Ok(false)
+            && engine.has_image(&self.settings.image).await == Ok(false)
         {
             advice.push(Advice::warning(
                 format!("the engine lacks the image {}, and can pull it only if it is public", self.settings.image),

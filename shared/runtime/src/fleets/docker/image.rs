@@ -14,11 +14,6 @@ const PULL_TIMEOUT: Duration = Duration::from_secs(1800);
 /// How long a tick waits for a pull, which then goes on without it.
 const PULL_WAIT: Duration = Duration::from_secs(6);
 
-pub struct Image {
-    name: String,
-    pulling: Arc<Mutex<()>>,
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Progress {
@@ -30,27 +25,24 @@ struct ErrorDetail {
     message: String,
 }
 
-impl Image {
-    pub fn new(name: &str, engine: &Engine) -> Self {
-        Self { name: name.to_owned(), pulling: engine.web.context.shared(format!("pull {} {name}", engine.base)) }
-    }
-
-    pub async fn is_on(&self, engine: &Engine) -> Result<bool, Failure> {
-        let path: Vec<&str> = ["images"].into_iter().chain(self.name.split('/')).chain(["json"]).collect();
-        match engine.call(Method::GET, &path).send().await? {
+impl Engine {
+    pub async fn has_image(&self, image: &str) -> Result<bool, Failure> {
+        let path: Vec<&str> = ["images"].into_iter().chain(image.split('/')).chain(["json"]).collect();
+        match self.call(Method::GET, &path).send().await? {
             reply if reply.status == StatusCode::NOT_FOUND => Ok(false),
             reply => reply.ok().map(|_| true),
         }
     }
 
-    pub async fn fetch(&self, engine: &Engine) -> Result<(), Failure> {
-        if self.is_on(engine).await? {
+    /// `pulling` is held for as long as a pull lasts, by whichever pool began it.
+    pub async fn fetch_image(&self, image: &str, pulling: &Arc<Mutex<()>>) -> Result<(), Failure> {
+        if self.has_image(image).await? {
             return Ok(());
         }
-        let image = self.name.clone();
+        let image = image.to_owned();
         let under_way = Failure::not_yet(format!("the image {image} is being pulled"));
-        let Ok(turn) = Arc::clone(&self.pulling).try_lock_owned() else { return Err(under_way) };
-        let engine = engine.clone();
+        let Ok(turn) = Arc::clone(pulling).try_lock_owned() else { return Err(under_way) };
+        let engine = self.clone();
         let pull = tokio::spawn(async move {
             let _turn = turn;
             pull(&engine, &image).await

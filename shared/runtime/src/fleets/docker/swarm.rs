@@ -1,6 +1,7 @@
 //! A replicated Swarm service. Swarm picks the tasks that go.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,16 +14,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Engine, SwarmFleet};
-use crate::Context;
 use crate::failures::short;
-use crate::fleets::{check_listed, mark, worker};
-use crate::reply::Reply;
+use crate::fleets::{check_free, check_listed, wanted_owner, worker};
+use crate::web::Reply;
+use crate::{Context, FleetBackend};
 
 const UPDATE_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
 /// On the service and not on its containers, so setting it restarts nothing.
 const OWNER_LABEL: &str = "headcount.owner";
 
-pub struct Swarm {
+struct Swarm {
     service: String,
     engine: Engine,
     mark: OwnerMark,
@@ -107,12 +108,15 @@ async fn last_errors(engine: &Engine, service: &Service) -> HashMap<u64, Option<
     ended.into_iter().map(|task| (task.slot, task.status.err)).collect()
 }
 
-impl Swarm {
-    pub fn new(settings: &SwarmFleet, context: &Context) -> Result<Self, Failure> {
-        let engine = Engine::new(&settings.host, &settings.ca_file, &settings.client_cert, context)?;
-        Ok(Self { service: settings.service.clone(), engine, mark: OwnerMark::default() })
+#[async_trait]
+impl FleetBackend for SwarmFleet {
+    async fn connect(&self, _pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+        let engine = Engine::new(&self.host, &self.ca_file, &self.client_cert, context)?;
+        Ok(Arc::new(Swarm { service: self.service.clone(), engine, mark: OwnerMark::default() }))
     }
+}
 
+impl Swarm {
     /// The service and its replicas.
     async fn service(&self, engine: &Engine) -> Result<(Service, u32), Failure> {
         let name = &self.service;
@@ -183,9 +187,9 @@ impl Fleet for Swarm {
     }
 
     async fn configure(&self, control: &Control) -> Result<(), Failure> {
-        let owner = mark::wanted_by(control)?;
+        let owner = wanted_owner(control)?;
         let label = |service: &mut Service| {
-            mark::check_free(service.owner(), owner)?;
+            check_free(service.owner(), owner)?;
             let mut labels = service.spec["Labels"].as_object().cloned().unwrap_or_default();
             labels.remove(OWNER_LABEL);
             labels.extend(owner.map(|owner| (OWNER_LABEL.to_owned(), owner.into())));

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use headcount_core::{Failure, FailureKind, Timestamp};
+use headcount_store::lock;
 use http::{Method, StatusCode};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -14,10 +15,9 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::HerokuFleet;
-use crate::context::{Context, locked};
+use crate::context::Context;
 use crate::fleets::check_listed;
-use crate::reply::{Reply, below};
-use crate::web::{Call, Route, Web};
+use crate::web::{Call, Reply, Route, Web, below};
 
 /// An account regains 75 calls a minute. An app's reading takes two, so one reading in this time leaves 15 for writes.
 const READING_INTERVAL: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Api {
         let base = settings.api_url.as_ref().map_or_else(heroku, |address| address.url().clone());
         let account_key = format!("{base} {}", settings.api_key);
         let account: Arc<Mutex<Account>> = context.shared(account_key.clone());
-        locked(&account).apps.insert(settings.app.clone());
+        lock(&account).apps.insert(settings.app.clone());
         Self {
             settings: settings.clone(),
             web: Web::new("Heroku", Route::trusting(&settings.ca_file), context),
@@ -86,7 +86,7 @@ impl Api {
 
     /// How long a reading of the app is reused.
     pub fn reading_ttl(&self) -> Duration {
-        READING_INTERVAL * locked(&self.account).apps.len() as u32
+        READING_INTERVAL * lock(&self.account).apps.len() as u32
     }
 
     pub async fn app(&self) -> Result<Arc<App>, Failure> {
@@ -150,7 +150,7 @@ impl Api {
     }
 
     async fn send(&self, call: Call<'_>) -> Result<Reply, Failure> {
-        if locked(&self.account).backoff_until.is_some_and(|until| Instant::now() < until) {
+        if lock(&self.account).backoff_until.is_some_and(|until| Instant::now() < until) {
             return Err(Failure::new(
                 FailureKind::Throttled,
                 "the Heroku account is over its rate limit, so calls wait",
@@ -159,7 +159,7 @@ impl Api {
         let key = self.web.context.reveal(&self.settings.api_key).await?;
         let reply = call.authorized("Bearer ", key.expose_secret()).send().await?;
         if reply.status == StatusCode::TOO_MANY_REQUESTS {
-            locked(&self.account).backoff_until = Some(Instant::now() + RATE_LIMIT_BACKOFF);
+            lock(&self.account).backoff_until = Some(Instant::now() + RATE_LIMIT_BACKOFF);
         }
         reply.ok()
     }

@@ -1,33 +1,72 @@
 //! One process type of a Heroku app.
 
 mod api;
-mod settings;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use headcount_core::spec::Pool;
+use headcount_config::{Address, FleetSettings, NameChecks, Pem, Secret};
+use headcount_core::spec::{Pool, Problems};
 use headcount_core::time::Friendly;
 use headcount_core::{Failure, FleetReading, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
+use headcount_store::lock;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{in_number_order, worker};
-use crate::context::{Context, locked};
 use crate::failures::{no_such_worker, short};
+use crate::{Context, FleetBackend};
 use api::{Api, App, Dyno, Formation};
-pub use settings::HerokuFleet;
 
-pub struct Heroku {
+/// One process type of a Heroku app.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HerokuFleet {
+    /// The app's name.
+    pub app: String,
+    /// The process type, as in the Procfile.
+    pub process: String,
+    /// A token that may scale the app.
+    pub api_key: Secret,
+    /// The Platform API's address, in place of "https://api.heroku.com".
+    pub api_url: Option<Address>,
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
+    pub ca_file: Option<Pem>,
+}
+
+impl FleetSettings for HerokuFleet {
+    fn identity(&self) -> String {
+        format!("{}/{}", self.app, self.process)
+    }
+
+    fn canonical(&self) -> String {
+        self.identity().to_lowercase()
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        problems.check_plain_name("app", &self.app, "-");
+        problems.check_plain_name("process", &self.process, "-_");
+        if let Some(url) = &self.api_url {
+            url.check_http("api_url", "api.heroku.com", problems);
+        }
+    }
+}
+
+#[async_trait]
+impl FleetBackend for HerokuFleet {
+    async fn connect(&self, _pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+        Ok(Arc::new(Heroku { api: Api::new(self, context), seen: Mutex::default() }))
+    }
+}
+
+struct Heroku {
     api: Api,
     /// The quantity on which the latest decision rests.
     seen: Mutex<Option<u32>>,
 }
 
 impl Heroku {
-    pub fn new(settings: &HerokuFleet, context: &Context) -> Self {
-        Self { api: Api::new(settings, context), seen: Mutex::default() }
-    }
-
     fn formation<'a>(&self, read: &'a App) -> Result<&'a Formation, Failure> {
         let HerokuFleet { app, process, .. } = &self.api.settings;
         read.formations.iter().find(|formation| formation.process == *process).ok_or_else(|| {
@@ -43,7 +82,7 @@ impl Heroku {
 
     async fn set(&self, quantity: u32) -> Result<(), Failure> {
         self.api.set_quantity(quantity).await?;
-        *locked(&self.seen) = Some(quantity);
+        *lock(&self.seen) = Some(quantity);
         Ok(())
     }
 }
@@ -64,7 +103,7 @@ impl Fleet for Heroku {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let app = self.api.app().await?;
         let formation = self.formation(&app)?;
-        *locked(&self.seen) = Some(formation.quantity);
+        *lock(&self.seen) = Some(formation.quantity);
         let dynos: Vec<&Dyno> = app.dynos.iter().filter(|dyno| dyno.process == formation.process).collect();
         let listed = dynos.iter().copied().map(as_worker).collect();
         // Dynos of the Fir generation have no numbers, and so no known order.
@@ -79,7 +118,7 @@ impl Fleet for Heroku {
     async fn resize(&self, to: u32) -> Result<(), Failure> {
         // A reading is reused for a while, in which somebody may have added dynos that "growth" would now cut off.
         let now = self.api.quantity().await.map_err(Failure::unsent)?;
-        let seen = *locked(&self.seen);
+        let seen = *lock(&self.seen);
         if to < now && seen.is_some_and(|seen| seen < now) {
             self.api.forget_reading().await;
             return Err(Failure::not_yet(format!("the quantity has been raised to {now} since it was read")));

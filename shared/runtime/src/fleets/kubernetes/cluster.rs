@@ -18,11 +18,10 @@ use super::{KubernetesFleet, SOURCE, kubeconfig};
 use crate::context::{ClientCache, Context};
 use crate::failures::{REPLY_BYTES, REPLY_TIMEOUT, Redactor, root_cause, too_large, too_slow};
 use crate::fleets::check_listed;
-use crate::reply::{Reply, below};
-use crate::web::{Route, Web};
+use crate::web::{Reply, Route, Web, below};
 
 pub struct Cluster {
-    settings: KubernetesFleet,
+    pub settings: KubernetesFleet,
     web: Web,
     signed_in: Arc<ClientCache<Client>>,
 }

@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LINGERING: Duration = Duration::from_millis(400);
 const PENDING: &str = "status.phase=Pending";
 
-pub async fn release(fleet: &Kubernetes, worker: &str, shrink: bool) -> Result<(), Failure> {
+pub(super) async fn release(fleet: &Kubernetes, worker: &str, shrink: bool) -> Result<(), Failure> {
     let began = Instant::now();
     let (workload, pods) = settled(fleet, began).await.map_err(Failure::unsent)?;
     let pod = pods.iter().find(|pod| &*pod.worker.id == worker).ok_or_else(|| no_such_worker(worker))?;

@@ -1,55 +1,103 @@
 //! Copies of a command on this machine. They outlive the daemon, are asked to stop, and are never killed.
 
 mod registry;
-mod settings;
 mod supervisor;
 mod system;
 
 use std::collections::BTreeMap;
-use std::path::{Path, absolute};
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use headcount_config::{StateLocation, Variables};
-use headcount_core::spec::Pool;
+use headcount_config::{CommandLine, FleetSettings, NameChecks, SecretVariables, StateLocation, StopSignal, Variables};
+use headcount_core::spec::{FleetAbilities, Pool, Problems, word};
 use headcount_core::{Failure, FleetReading, Victims, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::local::{Member, desired_size};
 use super::{POOL, STATE, worker};
-use crate::Context;
+use crate::{Context, FleetBackend};
 use registry::{Record, Registry};
-pub use settings::ProcessFleet;
 use supervisor::Supervisor;
 use system::{TICKS_PER_SECOND, ticks_by_group};
 
 const CPU_SAMPLE: Duration = Duration::from_millis(300);
 
-pub struct Processes {
-    supervisor: Arc<Supervisor>,
-    context: Context,
-    /// What every worker is pool_variables of its pool.
-    pool_variables: [(String, String); 2],
+/// Copies of a command on this machine. For the daemon only.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProcessFleet {
+    /// What each worker runs.
+    pub command: CommandLine,
+    /// The name under which its workers are found again. The default is the pool's name.
+    #[serde(default)]
+    pub name: String,
+    /// The workers' working directory. The default is the daemon's.
+    pub directory: Option<PathBuf>,
+    /// Environment variables, beside the daemon's own.
+    #[serde(default)]
+    pub env: Variables,
+    /// Environment variables whose values are secrets.
+    #[serde(default)]
+    pub secrets: SecretVariables,
+    /// The file to which the workers' output is added. The default is STATE.workers/NAME/output.log.
+    pub log: Option<PathBuf>,
+    /// The signal that asks a worker to finish its job and end.
+    #[serde(default, deserialize_with = "word")]
+    pub stop_signal: StopSignal,
 }
 
-impl Processes {
-    pub fn new(settings: &ProcessFleet, pool: &Pool, context: &Context) -> Result<Self, Failure> {
+impl FleetSettings for ProcessFleet {
+    fn identity(&self) -> String {
+        self.name.clone()
+    }
+
+    fn abilities(&self) -> FleetAbilities {
+        FleetAbilities { lets_jobs_finish: true, has_no_set_size: true, is_local: true, ..FleetAbilities::default() }
+    }
+
+    fn name_after(&mut self, pool: &str) {
+        if self.name.is_empty() {
+            self.name = pool.to_owned();
+        }
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        problems.check_plain_name("name", &self.name, "-_.");
+        problems.check_variables(&self.env, &self.secrets);
+    }
+}
+
+#[async_trait]
+impl FleetBackend for ProcessFleet {
+    async fn connect(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
         let placed =
             |path: &Path| absolute(path).map_err(|error| Failure::refused(format!("{}: {error}", path.display())));
         let (state, beside) = match &context.state {
             StateLocation::File(path) => (placed(path)?.to_string_lossy().into_owned(), placed(path)?),
             StateLocation::DynamoDb { table } => (format!("dynamodb://{table}"), placed(Path::new(table))?),
         };
-        let folder = beside.with_added_extension("workers").join(&settings.name);
-        let log = settings.log.clone().unwrap_or_else(|| folder.join("output.log"));
-        Ok(Self {
-            supervisor: Arc::new(Supervisor { settings: settings.clone(), registry: Registry { folder }, log }),
+        let folder = beside.with_added_extension("workers").join(&self.name);
+        let log = self.log.clone().unwrap_or_else(|| folder.join("output.log"));
+        Ok(Arc::new(Processes {
+            supervisor: Arc::new(Supervisor { settings: self.clone(), registry: Registry { folder }, log }),
             context: context.clone(),
             pool_variables: [(POOL.to_owned(), pool.name.clone()), (STATE.to_owned(), state)],
-        })
+        }))
     }
+}
 
+struct Processes {
+    supervisor: Arc<Supervisor>,
+    context: Context,
+    /// What every worker is told of its pool.
+    pool_variables: [(String, String); 2],
+}
+
+impl Processes {
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Supervisor) -> Result<T, Failure> + Send + 'static,

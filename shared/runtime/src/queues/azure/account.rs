@@ -17,8 +17,7 @@ use url::{Url, form_urlencoded};
 use super::AzureQueue;
 use super::identity::ManagedIdentity;
 use crate::Context;
-use crate::reply::below;
-use crate::web::{Call, Web, is_loopback};
+use crate::web::{Call, Web, below, is_loopback};
 
 const API_VERSION: &str = "2021-12-02";
 const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * 86_400);
@@ -90,8 +89,7 @@ impl Account {
     pub fn get<'a>(&self, web: &'a Web, path: &[&str], query: &[(&str, &str)]) -> Result<Call<'a>, Failure> {
         let url = below(&self.endpoint, path.iter().copied());
         let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&Timestamp::now()).map_err(Failure::refused)?;
-        let call = web.get(url.clone()).header("x-ms-date", &date).header("x-ms-version", API_VERSION);
-        let call = query.iter().fold(call, |call, (name, value)| call.query(name, value));
+        let call = web.get(url.clone()).header("x-ms-date", &date).header("x-ms-version", API_VERSION).queries(query);
         Ok(match &self.credential {
             Credential::Token(token) => call.authorized("Bearer ", token),
             Credential::Signature(pairs) => pairs.iter().fold(call, |call, (name, value)| match name.as_str() {

@@ -5,7 +5,7 @@ use headcount_engine::Advice;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::api::{Api, Consumer};
+use super::{Consumer, RabbitMq};
 use crate::queues::acknowledged_early;
 
 /// Celery's workers declare these for remote control and for their heartbeats.
@@ -33,12 +33,12 @@ struct Arguments {
     x_single_active_consumer: Option<bool>,
 }
 
-pub async fn on(api: &Api, pool: &Pool) -> Vec<Advice> {
-    let Ok(queue) = api.columns::<Details>(COLUMNS).await else { return Vec::new() };
-    let name = &api.settings.name;
+pub(super) async fn on(broker: &RabbitMq, pool: &Pool) -> Vec<Advice> {
+    let Ok(queue) = broker.columns::<Details>(COLUMNS).await else { return Vec::new() };
+    let name = &broker.settings.name;
     let consumers = &queue.consumer_details;
     let acknowledging = || consumers.iter().filter(|consumer| consumer.ack_required == Some(true));
-    let celery = sign_of_celery(api).await;
+    let celery = sign_of_celery(broker).await;
     let mut advice = Vec::new();
     if pool.workers == WorkerMode::Unknown {
         if acknowledging().count() < consumers.len() {
@@ -86,11 +86,11 @@ pub async fn on(api: &Api, pool: &Pool) -> Vec<Advice> {
     advice
 }
 
-async fn sign_of_celery(api: &Api) -> Option<String> {
+async fn sign_of_celery(broker: &RabbitMq) -> Option<String> {
     for exchange in CELERY_EXCHANGES {
-        if api.has_exchange(exchange).await {
+        if broker.has_exchange(exchange).await {
             return Some(format!("the vhost has Celery's exchange {exchange}"));
         }
     }
-    (api.settings.name == "celery").then(|| "the queue has the name of Celery's default one".to_owned())
+    (broker.settings.name == "celery").then(|| "the queue has the name of Celery's default one".to_owned())
 }

@@ -1,25 +1,137 @@
 //! A RabbitMQ queue, read through the management API.
 
 mod advice;
-mod api;
-mod settings;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use headcount_core::spec::Pool;
+use headcount_config::{Address, NameChecks, Pem, QueueSettings, Secret};
+use headcount_core::spec::{Pool, Problems};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::{age_of, from_epoch};
-use crate::Context;
 use crate::failures::short;
-use api::{Api, Consumer};
-pub use settings::RabbitQueue;
+use crate::web::{Reply, Route, Web, below};
+use crate::{Context, QueueBackend};
 
-pub struct RabbitMq {
-    api: Api,
+/// Asks the queue itself. The statistics are some seconds old, and some brokers keep none. Just after a quorum queue's
+/// leader has moved, they show zero or double.
+const LIVE: [(&str, &str); 2] = [("disable_stats", "true"), ("enable_queue_totals", "true")];
+
+/// A RabbitMQ queue, read through the management API.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RabbitQueue {
+    /// The management API's address, such as "https://rabbit.internal:15671".
+    pub url: Address,
+    /// The queue's virtual host.
+    #[serde(default = "default_vhost")]
+    pub vhost: String,
+    /// The queue's name.
+    #[serde(alias = "queue")]
+    pub name: String,
+    /// A user with the management or monitoring tag.
+    #[serde(default = "default_rabbit_user")]
+    pub username: String,
+    /// That user's password.
+    pub password: Secret,
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
+    pub ca_file: Option<Pem>,
+}
+
+fn default_vhost() -> String {
+    "/".to_owned()
+}
+
+fn default_rabbit_user() -> String {
+    "guest".to_owned()
+}
+
+impl QueueSettings for RabbitQueue {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn server(&self) -> String {
+        format!("{} {}", self.url, self.vhost)
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        self.url.check_http("url", "HOST:15672", problems);
+        problems.check_name("vhost", &self.vhost);
+        problems.check_name("name", &self.name);
+    }
+}
+
+#[async_trait]
+impl QueueBackend for RabbitQueue {
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
+        Ok(Arc::new(RabbitMq {
+            settings: self.clone(),
+            web: Web::new("RabbitMQ", Route::trusting(&self.ca_file), context),
+        }))
+    }
+}
+
+struct RabbitMq {
+    settings: RabbitQueue,
+    web: Web,
+}
+
+#[derive(Deserialize)]
+struct Totals {
+    #[serde(default)]
+    name: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    state: Option<String>,
+    messages_ready: Option<u64>,
+    messages_unacknowledged: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    items: Vec<Totals>,
+}
+
+#[derive(Deserialize)]
+struct Consumer {
+    ack_required: Option<bool>,
+    prefetch_count: Option<u64>,
+    #[serde(default)]
+    channel_details: ChannelDetails,
+}
+
+/// An empty list stands for details that are not known yet, so every field has a default.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ChannelDetails {
+    connection_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Connection {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Channel {
+    messages_unacknowledged: u64,
+    connection_details: Connection,
+}
+
+impl Totals {
+    /// The messages that are ready and those that are unacknowledged.
+    fn counts(&self) -> Option<(u64, u64)> {
+        self.messages_ready.zip(self.messages_unacknowledged)
+    }
 }
 
 #[derive(Deserialize)]
@@ -33,13 +145,59 @@ struct Consumers {
 }
 
 impl RabbitMq {
-    pub fn new(settings: &RabbitQueue, context: &Context) -> Self {
-        Self { api: Api::new(settings, context) }
+    async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Reply, Failure> {
+        let RabbitQueue { url, vhost, name, username, password, .. } = &self.settings;
+        let api = Some("api").filter(|_| !url.url().path().trim_end_matches('/').ends_with("/api"));
+        let call = self.web.get(below(url.url(), api.into_iter().chain(path.iter().copied())));
+        let reply = call.queries(query).basic(username, &self.web.context.reveal(password).await?).send().await?;
+        reply.found(|| format!("queue {name:?} in vhost {vhost:?}; declare it, or correct the name"))
+    }
+
+    /// These columns of the queue's statistics.
+    async fn columns<T: DeserializeOwned>(&self, columns: &str) -> Result<T, Failure> {
+        self.get(&["queues", &self.settings.vhost, &self.settings.name], &[("columns", columns)]).await?.json()
+    }
+
+    async fn has_exchange(&self, name: &str) -> bool {
+        self.get(&["exchanges", &self.settings.vhost, name], &[("columns", "name")]).await.is_ok()
+    }
+
+    /// A user without the monitoring tag sees only its own.
+    async fn channels(&self) -> Result<Vec<Channel>, Failure> {
+        let columns = ("columns", "messages_unacknowledged,connection_details.name");
+        self.get(&["vhosts", &self.settings.vhost, "channels"], &[columns]).await?.json()
+    }
+
+    /// Has no counts up to 3.13.0. For a quorum queue it has zeros, on every node but the leader.
+    async fn live_totals(&self) -> Result<Totals, Failure> {
+        self.if_up(self.get(&["queues", &self.settings.vhost, &self.settings.name], &LIVE).await?.json()?)
+    }
+
+    /// Right on every version and node, but the broker asks all of the vhost's queues before it picks ours.
+    async fn listed_totals(&self) -> Result<Option<Totals>, Failure> {
+        let name = &self.settings.name;
+        let literal = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.to_string() };
+        let pattern = format!("^{}$", name.chars().map(literal).collect::<String>());
+        let query = [LIVE[0], LIVE[1], ("page", "1"), ("use_regex", "true"), ("name", &pattern)];
+        let page: Page = self.get(&["queues", &self.settings.vhost], &query).await?.json()?;
+        page.items.into_iter().find(|totals| totals.name == *name).map(|totals| self.if_up(totals)).transpose()
+    }
+
+    /// A queue that is down or without its quorum shows zeros or its last counts.
+    fn if_up(&self, totals: Totals) -> Result<Totals, Failure> {
+        match totals.state.as_deref() {
+            None | Some("running" | "idle" | "flow" | "live") => Ok(totals),
+            Some(state) => Err(Failure::uncertain(format!(
+                "RabbitMQ says that queue {:?} is in state {:?}",
+                self.settings.name,
+                short(state)
+            ))),
+        }
     }
 
     async fn count(&self) -> Result<QueueReading, Failure> {
-        let name = &self.api.settings.name;
-        let live = self.api.live_totals().await?;
+        let name = &self.settings.name;
+        let live = self.live_totals().await?;
         let live_counts = match live.kind.as_deref() {
             Some("stream") => {
                 let why = "a stream, whose length is no backlog; use a classic or a quorum queue";
@@ -50,7 +208,7 @@ impl RabbitMq {
         };
         let counts = match live_counts {
             Some(counts) => Some(counts),
-            None => self.api.listed_totals().await?.and_then(|listed| listed.counts()),
+            None => self.listed_totals().await?.and_then(|listed| listed.counts()),
         };
         let no_counts = || Failure::uncertain(format!("RabbitMQ has no counts for queue {name:?} yet"));
         let (ready, unacknowledged) = counts.ok_or_else(no_counts)?;
@@ -59,20 +217,20 @@ impl RabbitMq {
 
     /// Only a classic queue has it, and only if the publisher set the message's timestamp.
     async fn oldest(&self) -> Option<OldestAge> {
-        let head: Head = self.api.columns("head_message_timestamp").await.ok()?;
+        let head: Head = self.columns("head_message_timestamp").await.ok()?;
         from_epoch(head.head_message_timestamp).map(|sent| OldestAge::AtMost(age_of(sent)))
     }
 
     /// A consumer of this queue may be at work on a message of another. Only the statistics show that. A pool with
     /// agents needs it too, for a worker whose agent has never reported.
     async fn busy_consumer(&self) -> Option<String> {
-        let Consumers { consumer_details } = self.api.columns("consumer_details").await.ok()?;
+        let Consumers { consumer_details } = self.columns("consumer_details").await.ok()?;
         let connections: BTreeSet<String> =
             consumer_details.into_iter().filter_map(|consumer| consumer.channel_details.connection_name).collect();
         if connections.is_empty() {
             return None;
         }
-        let mut holding = self.api.channels().await.ok()?.into_iter().filter(|it| it.messages_unacknowledged > 0);
+        let mut holding = self.channels().await.ok()?.into_iter().filter(|it| it.messages_unacknowledged > 0);
         let busy = holding.find(|channel| connections.contains(&channel.connection_details.name))?;
         Some(format!("the consumer at {} holds a message of another queue", short(&busy.connection_details.name)))
     }
@@ -92,6 +250,6 @@ impl Queue for RabbitMq {
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
-        advice::on(&self.api, pool).await
+        advice::on(self, pool).await
     }
 }

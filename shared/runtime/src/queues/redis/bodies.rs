@@ -32,17 +32,13 @@ pub async fn query<T: FromRedisValue>(session: &mut Session, commands: &Pipeline
 /// Sizes the pages of one list, set or stream. They start small, as nothing tells how large an entry is.
 pub struct Pager {
     /// How many entries to ask for next.
-    size: usize,
+    pub size: usize,
     asked: usize,
 }
 
 impl Pager {
     pub fn new() -> Self {
         Self { size: 1, asked: 0 }
-    }
-
-    pub fn size(&self) -> usize {
-        self.size
     }
 
     /// As [`query`], for a command that asks for [`Self::size`] entries.

@@ -2,43 +2,170 @@
 
 mod bodies;
 mod celery;
-mod clients;
 mod rq;
 mod server;
-mod settings;
 mod sidekiq;
 mod stream;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use headcount_core::spec::{Pool, WorkerMode};
+use headcount_config::{Address, NameChecks, Pem, QueueSettings, Secret};
+use headcount_core::redact::quoted;
+use headcount_core::spec::{Pool, Problems, WorkerMode, some_word};
 use headcount_core::{Failure, QueueReading, Timestamp};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use redis::pipe;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::acknowledged_early;
-use crate::Context;
 use crate::failures::{REPLY_TIMEOUT, too_slow};
+use crate::{Context, QueueBackend};
 use celery::Heartbeats;
 use server::{Server, Session};
-pub use settings::{RedisLayout, RedisQueue};
 
 /// A delayed job is due soon from this many seconds before its time.
 const DUE_SOON_S: i64 = 120;
 
-pub struct Redis {
+/// A Redis list or stream, or a queue of Celery, Sidekiq or RQ.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RedisQueue {
+    /// The server and its database, such as "redis://127.0.0.1:6379/0"; "rediss://" for TLS.
+    pub url: Address,
+    /// The key of a list or a stream, or the queue's name in Celery, Sidekiq or RQ.
+    #[serde(alias = "key", alias = "queue")]
+    pub name: String,
+    /// How the jobs are kept, which tells where the running ones are found. `group` and `processing` imply it.
+    #[serde(default, deserialize_with = "some_word")]
+    layout: Option<RedisLayout>,
+    /// For a stream: the workers' consumer group.
+    pub group: Option<String>,
+    /// For a list: the list into which workers move a job while they run it.
+    pub processing: Option<String>,
+    /// For Celery: true if every task has acks_late, so that the workers' heartbeats need not be heard.
+    #[serde(default)]
+    pub acks_late: bool,
+    /// Put before every key, as by Celery's global_keyprefix or a Redis namespace. For RQ: its RQ_KEY_PREFIX.
+    #[serde(default)]
+    pub prefix: String,
+    /// An ACL user.
+    pub username: Option<String>,
+    /// The user's or the server's password.
+    pub password: Option<Secret>,
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
+    pub ca_file: Option<Pem>,
+    /// Accept any certificate, as Heroku's Redis needs. Whoever can intercept the connection then learns the password.
+    #[serde(default)]
+    pub insecure_skip_verify: bool,
+}
+
+/// How jobs are kept in Redis.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RedisLayout {
+    /// One list. Running jobs are seen only with `processing`.
+    List,
+    /// A stream that a consumer group reads.
+    Stream,
+    /// Celery's lists, one for each priority, and its unacknowledged messages.
+    Celery,
+    /// Sidekiq's list, its processes' work, and its scheduled jobs and retries.
+    Sidekiq,
+    /// RQ's list and its registries of started and scheduled jobs.
+    Rq,
+}
+
+impl RedisQueue {
+    pub fn layout(&self) -> RedisLayout {
+        self.layout.unwrap_or(if self.group.is_some() { RedisLayout::Stream } else { RedisLayout::List })
+    }
+
+    /// The database's number, if the URL's path is one or is empty.
+    pub fn database(&self) -> Option<u16> {
+        match self.url.url().path().trim_matches('/') {
+            "" => Some(0),
+            number => number.parse().ok(),
+        }
+    }
+
+    fn check_layout(&self, problems: &mut Problems) {
+        let layout = self.layout();
+        // Reading a framework's queue as a bare list would hide its running jobs.
+        if self.layout.is_none() && self.group.is_none() && self.processing.is_none() {
+            let fix = "set it to \"celery\", \"sidekiq\", \"rq\", \"stream\" or \"list\"";
+            problems.add(&["layout"], "layout is missing", fix);
+        }
+        if layout == RedisLayout::Stream && self.group.is_none() {
+            problems.add(&["group"], "group is missing", "name the consumer group");
+        }
+        if layout != RedisLayout::Stream && self.group.is_some() {
+            problems.add(&["group"], "group is for layout \"stream\"", "remove it");
+        }
+        if layout != RedisLayout::List && self.processing.is_some() {
+            problems.add(&["processing"], "processing is for layout \"list\"", "remove it");
+        }
+        if layout != RedisLayout::Celery && self.acks_late {
+            problems.add(&["acks_late"], "acks_late is for layout \"celery\"", "remove it");
+        }
+    }
+
+    fn check_tls(&self, problems: &mut Problems) {
+        let is_tls = self.url.url().scheme() == "rediss";
+        let fix = "begin it with rediss://";
+        if self.ca_file.is_some() && !is_tls {
+            problems.add(&["ca_file", "url"], "ca_file is given, but url is not TLS", fix);
+        }
+        if self.insecure_skip_verify && !is_tls {
+            problems.add(&["insecure_skip_verify", "url"], "insecure_skip_verify is set, but url is not TLS", fix);
+        }
+        if self.insecure_skip_verify && self.ca_file.is_some() {
+            let problem = "it has both ca_file and insecure_skip_verify";
+            problems.add(&["ca_file", "insecure_skip_verify"], problem, "keep one");
+        }
+    }
+}
+
+impl QueueSettings for RedisQueue {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn server(&self) -> String {
+        self.url.to_string()
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        self.url.check("url", &["redis://HOST:6379/0", "rediss://HOST:6380/0"], problems);
+        if self.database().is_none() {
+            let problem = format!("url ({}) names no database", quoted(&self.url.to_string()));
+            problems.add(&["url"], problem, "end it as in /0");
+        }
+        problems.check_name("name", &self.name);
+        self.check_layout(problems);
+        if self.username.is_some() && self.password.is_none() {
+            problems.add(&["username"], "username has no password", "add one");
+        }
+        self.check_tls(problems);
+    }
+}
+
+#[async_trait]
+impl QueueBackend for RedisQueue {
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
+        let heartbeats = context.shared(format!("{} {:?}", self.url, self.username));
+        Ok(Arc::new(Redis { settings: self.clone(), server: Server::new(self, context), heartbeats }))
+    }
+}
+
+struct Redis {
     settings: RedisQueue,
     server: Server,
     heartbeats: Arc<Heartbeats>,
 }
 
 impl Redis {
-    pub fn new(settings: &RedisQueue, context: &Context) -> Self {
-        let heartbeats = context.shared(format!("{} {:?}", settings.url, settings.username));
-        Self { settings: settings.clone(), server: Server::new(settings, context), heartbeats }
-    }
-
     async fn count(&self, extras: QueueExtras) -> Result<QueueReading, Failure> {
         let session = &mut self.server.connect().await?;
         let settings = &self.settings;
@@ -46,14 +173,14 @@ impl Redis {
             RedisLayout::List => list(session, settings).await,
             RedisLayout::Stream => stream::read(session, settings, extras).await,
             RedisLayout::Celery => {
-                let mut reading = celery::read(session, settings).await?;
+                let mut reading = celery::read(session, &settings.name).await?;
                 if reading.is_quiet() && !settings.acks_late {
-                    reading.may_be_busy = self.heartbeats.why_maybe_busy(&self.server, settings).await?;
+                    reading.may_be_busy = self.heartbeats.why_maybe_busy(&self.server).await?;
                 }
                 Ok(reading)
             }
-            RedisLayout::Sidekiq => sidekiq::read(session, settings, extras).await,
-            RedisLayout::Rq => rq::read(session, settings).await,
+            RedisLayout::Sidekiq => sidekiq::read(session, &settings.name, extras).await,
+            RedisLayout::Rq => rq::read(session, &settings.name).await,
         }
     }
 
@@ -68,7 +195,7 @@ impl Redis {
             RedisLayout::Rq => ask.sismember(session.key("queues"), session.key(&format!("queue:{name}"))),
             RedisLayout::List | RedisLayout::Stream => return Ok(true),
         };
-        session.query(&ask).await.map(|(known,)| known)
+        session.one(&ask).await
     }
 
     /// What the server shows of workers that let go of a job before they run it.
@@ -77,8 +204,8 @@ impl Redis {
         let name = &self.settings.name;
         Ok(match self.settings.layout() {
             RedisLayout::List => {
-                let (is_celerys,): (bool,) =
-                    session.query(pipe().exists(session.key(&format!("_kombu.binding.{name}")))).await?;
+                let is_celerys: bool =
+                    session.one(pipe().exists(session.key(&format!("_kombu.binding.{name}")))).await?;
                 let evidence = format!("the list {name:?} is Celery's, which acknowledges a task before it runs");
                 is_celerys.then(|| acknowledged_early(&evidence, "set layout = \"celery\""))
             }

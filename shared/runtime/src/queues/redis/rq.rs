@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use headcount_core::{Failure, QueueReading, Timestamp};
 use redis::pipe;
 
-use super::{DUE_SOON_S, RedisQueue, Session, clients};
+use super::{DUE_SOON_S, Session};
 use crate::failures::short;
 
-pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueReading, Failure> {
-    let name = &settings.name;
+pub async fn read(session: &mut Session, name: &str) -> Result<QueueReading, Failure> {
     let now = Timestamp::now().as_second();
     let scheduled = session.key(&format!("scheduled:{name}"));
     let registry = session.key(&format!("wip:{name}"));
@@ -27,7 +26,7 @@ pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueR
         .zcount(&registry, "(-1", format!("({now}"));
     let [due, due_soon, due_later, queued, taken, started, unlimited, overdue]: [u64; 8] =
         session.query(&commands).await?;
-    let (paused,): (bool,) = session.query(pipe().exists(session.key("suspended"))).await?;
+    let paused: bool = session.one(pipe().exists(session.key("suspended"))).await?;
     let running = taken + started + unlimited;
     let mut reading = QueueReading {
         delayed: due_soon + due_later,
@@ -39,7 +38,7 @@ pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueR
     };
     if reading.is_quiet() {
         reading.may_be_busy = match overdue {
-            0 => hidden_work(session, settings).await?,
+            0 => hidden_work(session, name).await?,
             // A SimpleWorker sends no heartbeat during a job.
             _ => Some("a started RQ job has had no heartbeat, and may still be running".to_owned()),
         };
@@ -47,17 +46,17 @@ pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueR
     Ok(reading)
 }
 
-async fn hidden_work(session: &mut Session, settings: &RedisQueue) -> Result<Option<String>, Failure> {
-    if let Some(worker) = busy_worker(session, &settings.name).await? {
+async fn hidden_work(session: &mut Session, queue: &str) -> Result<Option<String>, Failure> {
+    if let Some(worker) = busy_worker(session, queue).await? {
         return Ok(Some(format!("the RQ worker {} is busy on another queue", short(&worker))));
     }
-    let silent = silent_worker(session, settings).await;
+    let silent = silent_worker(session).await;
     Ok(silent.map(|worker| format!("the RQ worker {} is connected, and its record has expired", short(&worker))))
 }
 
 /// One of this queue's workers whose own record says that it has a job.
 async fn busy_worker(session: &mut Session, queue: &str) -> Result<Option<String>, Failure> {
-    let (records,): (Vec<String>,) = session.query(pipe().smembers(session.key(&format!("workers:{queue}")))).await?;
+    let records: Vec<String> = session.one(pipe().smembers(session.key(&format!("workers:{queue}")))).await?;
     if records.is_empty() {
         return Ok(None);
     }
@@ -72,8 +71,8 @@ async fn busy_worker(session: &mut Session, queue: &str) -> Result<Option<String
 
 /// Another worker's cleanup removes every record of a silent one and of its job. What is left is a connection in its
 /// name, and its channel for commands. Not every server shows those.
-async fn silent_worker(session: &mut Session, settings: &RedisQueue) -> Option<String> {
-    let clients = clients::list(session, settings).await?;
+async fn silent_worker(session: &mut Session) -> Option<String> {
+    let clients = session.clients().await?;
     let names: BTreeSet<String> = clients.into_iter().map(|it| it.name).filter(|name| !name.is_empty()).collect();
     if names.is_empty() {
         return None;

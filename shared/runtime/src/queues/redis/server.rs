@@ -31,9 +31,17 @@ pub struct Server {
 
 pub struct Session {
     connection: MultiplexedConnection,
+    database: u16,
     prefix: String,
     errors: Errors,
     received: Arc<AtomicUsize>,
+}
+
+pub struct Client {
+    pub name: String,
+    /// Its latest command, in lower case.
+    pub command: String,
+    pub idle_seconds: u64,
 }
 
 /// Turns this server's errors into failures.
@@ -52,6 +60,10 @@ impl Server {
         Self { source, settings: settings.clone(), context: context.clone(), tls }
     }
 
+    pub fn database(&self) -> u16 {
+        self.settings.database().unwrap_or_default()
+    }
+
     pub async fn connect(&self) -> Result<Session, Failure> {
         let (login, errors) = self.login().await?;
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
@@ -65,7 +77,7 @@ impl Server {
             (RedisLayout::Rq, prefix) => format!("{}:", prefix.trim_end_matches(':')),
             (_, prefix) => prefix.to_owned(),
         };
-        Ok(Session { connection, prefix, errors, received })
+        Ok(Session { connection, database: self.database(), prefix, errors, received })
     }
 
     pub async fn listen(&self, pattern: &str) -> Result<PubSubStream, Failure> {
@@ -77,8 +89,7 @@ impl Server {
     }
 
     async fn login(&self) -> Result<(RedisConnectionInfo, Errors), Failure> {
-        let database = self.settings.database().unwrap_or_default();
-        let mut login = RedisConnectionInfo::default().set_db(database.into()).set_skip_set_lib_name();
+        let mut login = RedisConnectionInfo::default().set_db(self.database().into()).set_skip_set_lib_name();
         let mut errors = Errors { source: self.source.clone(), redactor: Redactor::default() };
         if let Some(username) = &self.settings.username {
             login = login.set_username(username);
@@ -145,6 +156,29 @@ impl Session {
             Err(_) if self.received() >= CONNECTION_BYTES => Err(too_large(&self.errors.source, CONNECTION_BYTES)),
             result => result.map_err(|error| self.errors.failure(error)),
         }
+    }
+
+    /// As [`Self::query`], for one command.
+    pub async fn one<T: FromRedisValue>(&mut self, command: &Pipeline) -> Result<T, Failure> {
+        self.query(command).await.map(|(reply,)| reply)
+    }
+
+    /// The server's connections to this database, which show a worker that says nothing.
+    /// `None` where the server will not list them.
+    pub async fn clients(&mut self) -> Option<Vec<Client>> {
+        let lines: String = self.one(pipe().cmd("CLIENT").arg("LIST")).await.ok()?;
+        let database = self.database.to_string();
+        let client = |line: &str| {
+            let field = |name: &str| line.split(' ').find_map(|pair| pair.strip_prefix(name));
+            field("db=").filter(|number| *number == database)?;
+            Some(Client {
+                name: field("name=")?.to_owned(),
+                command: field("cmd=")?.to_lowercase(),
+                idle_seconds: field("idle=")?.parse().ok()?,
+            })
+        };
+        // Our own connection is among them, so a list with none is not to be believed.
+        Some(lines.lines().filter_map(client).collect::<Vec<_>>()).filter(|clients| !clients.is_empty())
     }
 
     pub async fn lengths(&mut self, lists: impl IntoIterator<Item = String>) -> Result<Vec<u64>, Failure> {

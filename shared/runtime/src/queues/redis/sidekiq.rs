@@ -6,7 +6,7 @@ use redis::pipe;
 use serde::Deserialize;
 
 use super::bodies::{self, Pager, too_many};
-use super::{DUE_SOON_S, RedisQueue, Session, count_delayed};
+use super::{DUE_SOON_S, Session, count_delayed};
 use crate::failures::short;
 use crate::queues::{age_of, from_epoch};
 
@@ -46,10 +46,9 @@ struct BusyProcess {
     serves_us: bool,
 }
 
-pub async fn read(session: &mut Session, settings: &RedisQueue, extras: QueueExtras) -> Result<QueueReading, Failure> {
-    let name = &settings.name;
+pub async fn read(session: &mut Session, name: &str, extras: QueueExtras) -> Result<QueueReading, Failure> {
     let queue = session.key(&format!("queue:{name}"));
-    let (queued,): (u64,) = session.query(pipe().llen(&queue)).await?;
+    let queued: u64 = session.one(pipe().llen(&queue)).await?;
     let busy = busy_processes(session, name).await?;
     let mut reading = QueueReading::counts(queued, 0);
 
@@ -80,7 +79,7 @@ fn work_keys(session: &Session, identity: &str) -> [String; 2] {
 }
 
 async fn busy_processes(session: &mut Session, queue: &str) -> Result<Vec<BusyProcess>, Failure> {
-    let (identities,): (Vec<String>,) = session.query(pipe().smembers(session.key("processes"))).await?;
+    let identities: Vec<String> = session.one(pipe().smembers(session.key("processes"))).await?;
     if identities.is_empty() {
         return Ok(Vec::new());
     }
@@ -142,7 +141,7 @@ async fn count_scheduled(
     let mut seen = 0;
     while seen < most {
         let mut range = pipe();
-        let size = pager.size();
+        let size = pager.size;
         range.zrangebyscore_limit_withscores(session.key(set), from, to, seen as isize, size as isize);
         let Some(jobs) = pager.next::<Vec<(Vec<u8>, f64)>>(session, &range).await? else { break };
         for (_, due) in jobs.iter().filter(|(job, _)| Job::parse(job).may_be_of(queue)) {

@@ -53,7 +53,7 @@ pub async fn read(session: &mut Session, settings: &RedisQueue, extras: QueueExt
     else {
         return Err(Failure::uncertain(format!("Redis gave no counts for the stream {key:?}")));
     };
-    let (length,): (u64,) = session.query(pipe().cmd("XLEN").arg(&key)).await?;
+    let length: u64 = session.one(pipe().cmd("XLEN").arg(&key)).await?;
     // A dead consumer's entries stay pending until a live one claims them.
     let mut reading = QueueReading { needs_worker: pending > 0, ..QueueReading::counts(0, pending) };
 
@@ -77,7 +77,7 @@ pub async fn read(session: &mut Session, settings: &RedisQueue, extras: QueueExt
 
 async fn group(session: &mut Session, settings: &RedisQueue) -> Result<Info, Failure> {
     let key = session.key(&settings.name);
-    let (groups,): (Vec<Info>,) = session.query(pipe().cmd("XINFO").arg("GROUPS").arg(&key)).await?;
+    let groups: Vec<Info> = session.one(pipe().cmd("XINFO").arg("GROUPS").arg(&key)).await?;
     groups.into_iter().find(|group| field(group, "name") == settings.group).ok_or_else(|| {
         let group = settings.group.as_deref().unwrap_or_default();
         Failure::missing(format!("the stream {key:?} has no group {group:?}; create it, or correct the name"))
@@ -91,7 +91,7 @@ async fn page_after(
     after: EntryId,
 ) -> Result<Option<Vec<EntryId>>, Failure> {
     let mut range = pipe();
-    range.cmd("XRANGE").arg(key).arg(after.successor()).arg("+").arg("COUNT").arg(pager.size());
+    range.cmd("XRANGE").arg(key).arg(after.successor()).arg("+").arg("COUNT").arg(pager.size);
     let entries: Option<Vec<Vec<Value>>> = pager.next(session, &range).await?;
     Ok(entries.map(|entries| entries.iter().filter_map(|entry| EntryId::parse(entry.first()?)).collect()))
 }
@@ -124,6 +124,6 @@ pub async fn reads_without_acknowledging(session: &mut Session, settings: &Redis
     let has_read = field::<u64>(&group(session, settings).await?, "entries-read").is_some_and(|entries| entries > 0);
     let mut list = pipe();
     list.cmd("XINFO").arg("CONSUMERS").arg(session.key(&settings.name)).arg(&settings.group);
-    let (consumers,): (Vec<Info>,) = session.query(&list).await?;
+    let consumers: Vec<Info> = session.one(&list).await?;
     Ok(has_read && !consumers.is_empty() && consumers.iter().all(|consumer| field(consumer, "inactive") == Some(-1)))
 }

@@ -27,27 +27,19 @@ pub struct Load {
 #[derive(Clone, Deserialize)]
 pub struct Case {
     trace: String,
-    billing: BillingName,
+    #[serde(with = "BillingName")]
+    pub billing: Billing,
     pub target_s: f64,
     pub work_s: f64,
     /// The best peer's bill.
     pub paid_s: f64,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Deserialize)]
+#[serde(remote = "Billing", rename_all = "kebab-case")]
 enum BillingName {
     PerSecond,
     Hourly,
-}
-
-impl Case {
-    pub fn billing(&self) -> Billing {
-        match self.billing {
-            BillingName::PerSecond => Billing::PerSecond,
-            BillingName::Hourly => Billing::Hourly,
-        }
-    }
 }
 
 /// The traces in a folder. Unless `peers` names it, their cases are in a `best-peers.csv` in the folder or beside it.

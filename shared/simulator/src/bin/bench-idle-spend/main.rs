@@ -1,7 +1,6 @@
 //! What the wait-target rule pays for idle workers, beside peers that meet the same target.
 //!
-//! `bench-idle-spend [--cases] [--quick] [TRACES_FOLDER [BEST_PEERS.csv]]`. `--cases` prints every case, and `--quick`
-//! leaves out the handicaps and the peers' defaults. The method is in `docs/wait-target.md`.
+//! The method is in `docs/wait-target.md`.
 
 mod cases;
 
@@ -10,6 +9,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use cases::{Case, Load, Result, Suite};
+use clap::Parser;
 use headcount_core::spec::WorkerMode;
 use headcount_simulator::peers::Peer;
 use headcount_simulator::{Score, Setup, replay, wait_target_pool};
@@ -37,26 +37,26 @@ const HANDICAPS: [Handicap; 6] = [
     Handicap { name: "no agents", workers: WorkerMode::SelfProtecting, ..NONE },
 ];
 
-fn main() -> ExitCode {
-    run().map_or_else(
-        |error| {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+#[derive(Parser)]
+struct Args {
+    /// Print every case
+    #[arg(long = "cases")]
+    each_case: bool,
+    /// Leave out the handicaps and the peers' defaults
+    #[arg(long)]
+    quick: bool,
+    traces_folder: Option<PathBuf>,
+    best_peers_csv: Option<PathBuf>,
 }
 
-fn run() -> Result<()> {
-    let (flags, paths): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|it| it.starts_with('-'));
-    if let Some(flag) = flags.iter().find(|flag| !["--cases", "--quick"].contains(&flag.as_str())) {
-        return Err(
-            format!("{flag} is not an option; give [--cases] [--quick] [TRACES_FOLDER [BEST_PEERS.csv]]").into()
-        );
-    }
-    let [each_case, quick] = ["--cases", "--quick"].map(|flag| flags.iter().any(|it| it == flag));
-    let paths: Vec<PathBuf> = paths.into_iter().map(PathBuf::from).collect();
-    let given = paths.first().map(|folder| cases::from_folder(folder, paths.get(1).map(|it| &**it))).transpose()?;
+fn main() -> ExitCode {
+    let Err(error) = run(Args::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
+}
+
+fn run(Args { each_case, quick, traces_folder, best_peers_csv }: Args) -> Result<()> {
+    let given = traces_folder.map(|folder| cases::from_folder(&folder, best_peers_csv.as_deref())).transpose()?;
 
     for suite in given.into_iter().chain(cases::generated()?) {
         println!("\n{}, against the best peer setting for each case", suite.title);
@@ -88,7 +88,7 @@ fn against_tuned_peers(suite: &Suite, handicap: Handicap, each_case: bool) -> Re
     for (load, case) in suite.loads.iter().flat_map(|load| load.cases.iter().map(move |case| (load, case))) {
         let &Case { target_s, work_s, paid_s: their_bill, .. } = case;
         let (target, began) = (Duration::try_from_secs_f64(target_s)?, Instant::now());
-        let score = ours(load, target, Setup { billing: case.billing(), ..Setup::default() }, handicap)?;
+        let score = ours(load, target, Setup { billing: case.billing, ..Setup::default() }, handicap)?;
         slowest = slowest.max(began.elapsed());
         let is_met = meets(&score, target);
         // A missed target earns no saving.
@@ -99,7 +99,7 @@ fn against_tuned_peers(suite: &Suite, handicap: Handicap, each_case: bool) -> Re
             println!(
                 "  {:22}{:10}{target_s:4} s  paid/work {:6.3} v {:5.3}  x{:.2}  p95 {:4.0} s  p99 {:4.0} s{}",
                 load.name,
-                format!("{:?}", case.billing()),
+                format!("{:?}", case.billing),
                 score.paid_s / work_s,
                 their_bill / work_s,
                 score.paid_s / their_bill,

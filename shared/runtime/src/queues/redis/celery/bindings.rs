@@ -18,7 +18,7 @@ const MAX_SEPARATORS: usize = 4;
 
 async fn of(session: &mut Session, exchange: &str) -> Result<Vec<String>, Failure> {
     let key = session.key(&format!("_kombu.binding.{exchange}"));
-    session.query(pipe().smembers(key)).await.map(|(bindings,)| bindings)
+    session.one(pipe().smembers(key)).await
 }
 
 /// Those with which the queue was declared, or else the usual ones.

@@ -10,15 +10,15 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use headcount_core::Failure;
+use headcount_store::lock;
 use redis::aio::PubSubStream;
 use redis::pipe;
 use serde::Deserialize;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::context::locked;
 use crate::failures::short;
-use crate::queues::redis::{RedisQueue, Server, clients};
+use crate::queues::redis::Server;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 const LISTENING_TIME: Duration = Duration::from_secs(3);
@@ -86,8 +86,8 @@ impl Event {
 
 impl Heartbeats {
     /// Why a worker may be busy. `None` once every worker has said that it is idle.
-    pub async fn why_maybe_busy(&self, server: &Server, settings: &RedisQueue) -> Result<Option<String>, Failure> {
-        let listening_since = self.listen(server, settings).await?;
+    pub async fn why_maybe_busy(&self, server: &Server) -> Result<Option<String>, Failure> {
+        let listening_since = self.listen(server).await?;
         let began = Instant::now();
         while began.elapsed() < LISTENING_TIME && self.busy_worker().is_none() {
             sleep(POLL_INTERVAL).await;
@@ -95,8 +95,8 @@ impl Heartbeats {
         if let Some(worker) = self.busy_worker() {
             return Ok(Some(format!("the Celery worker {worker} is running a task that it has acknowledged")));
         }
-        let connected = connected_workers(server, settings).await?;
-        let latest = locked(&self.latest);
+        let connected = connected_workers(server).await?;
+        let latest = lock(&self.latest);
         let all_heard = match connected {
             Some(workers) => latest.len() >= workers,
             // They cannot be counted, so each must have had its turn.
@@ -106,19 +106,18 @@ impl Heartbeats {
     }
 
     fn busy_worker(&self) -> Option<String> {
-        let mut latest = locked(&self.latest);
+        let mut latest = lock(&self.latest);
         latest.retain(|_, heartbeat| heartbeat.is_current());
         latest.iter().find(|(_, heartbeat)| !heartbeat.is_idle).map(|(worker, _)| worker.clone())
     }
 
     /// Returns when the listening began.
-    async fn listen(&self, server: &Server, settings: &RedisQueue) -> Result<Instant, Failure> {
+    async fn listen(&self, server: &Server) -> Result<Instant, Failure> {
         let mut listener = self.listener.lock().await;
         if let Some(listener) = listener.as_ref().filter(|listener| !listener.task.is_finished()) {
             return Ok(listener.since);
         }
-        let database = settings.database().unwrap_or_default();
-        let events = server.listen(&format!("*/{database}.celeryev/worker.*")).await?;
+        let events = server.listen(&format!("*/{}.celeryev/worker.*", server.database())).await?;
         let task = tokio::spawn(receive(events, Arc::clone(&self.latest)));
         Ok(listener.insert(Listener { task, since: Instant::now() }).since)
     }
@@ -130,7 +129,7 @@ async fn receive(mut events: PubSubStream, latest: Arc<Mutex<HashMap<String, Hea
         // By default, the workers of one machine all have the same name.
         let worker = format!("{} (process {})", short(&event.hostname), event.pid);
         if event.kind == "worker-offline" {
-            locked(&latest).remove(&worker);
+            lock(&latest).remove(&worker);
             continue;
         }
         let interval = event.freq.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -139,7 +138,7 @@ async fn receive(mut events: PubSubStream, latest: Arc<Mutex<HashMap<String, Hea
             interval: interval.unwrap_or(DEFAULT_INTERVAL),
             is_idle: event.active == Some(0),
         };
-        locked(&latest).insert(worker, heartbeat);
+        lock(&latest).insert(worker, heartbeat);
     }
 }
 
@@ -147,10 +146,10 @@ async fn receive(mut events: PubSubStream, latest: Arc<Mutex<HashMap<String, Hea
 ///
 /// Each worker has one connection on which it takes tasks. That rests while a `solo` worker is busy, but so does the
 /// one on which a monitor once took replies. So those at rest count only as far as workers have mailboxes.
-async fn connected_workers(server: &Server, settings: &RedisQueue) -> Result<Option<usize>, Failure> {
+async fn connected_workers(server: &Server) -> Result<Option<usize>, Failure> {
     let mut session = server.connect().await?;
-    let (mailboxes,): (usize,) = session.query(pipe().scard(session.key("_kombu.binding.celery.pidbox"))).await?;
-    Ok(clients::list(&mut session, settings).await.map(|clients| {
+    let mailboxes: usize = session.one(pipe().scard(session.key("_kombu.binding.celery.pidbox"))).await?;
+    Ok(session.clients().await.map(|clients| {
         let takers = || clients.iter().filter(|client| client.command == "brpop");
         let polling = takers().filter(|client| client.idle_seconds <= POLLING_S).count();
         polling.max(takers().count().min(mailboxes))

@@ -10,7 +10,7 @@ use redis::pipe;
 use serde::Deserialize;
 
 use super::bodies::{Pager, too_many};
-use super::{RedisQueue, Session, count_delayed};
+use super::{Session, count_delayed};
 pub use heartbeats::Heartbeats;
 
 #[derive(Default, Deserialize)]
@@ -36,11 +36,10 @@ impl Message {
 #[derive(Deserialize)]
 struct Held(Message, String, String);
 
-pub async fn read(session: &mut Session, settings: &RedisQueue) -> Result<QueueReading, Failure> {
-    let name = &settings.name;
+pub async fn read(session: &mut Session, name: &str) -> Result<QueueReading, Failure> {
     let separators = bindings::separators(session, name).await?;
     let by_priority = |separator| (1..=9).map(move |priority| format!("{name}{separator}{priority}"));
-    let lists: Vec<String> = separators.iter().flat_map(by_priority).chain([name.clone()]).collect();
+    let lists: Vec<String> = separators.iter().flat_map(by_priority).chain([name.to_owned()]).collect();
     let lengths = session.lengths(lists.iter().cloned()).await?;
 
     let mut reading = QueueReading::counts(lengths.iter().sum(), 0);
@@ -66,7 +65,7 @@ async fn count_held(
     let mut bound_exchanges = HashMap::new();
     loop {
         let mut scan = pipe();
-        scan.cmd("HSCAN").arg(session.key("unacked")).arg(cursor).arg("COUNT").arg(pager.size());
+        scan.cmd("HSCAN").arg(session.key("unacked")).arg(cursor).arg("COUNT").arg(pager.size);
         let Some((next, page)) = pager.next::<(u64, HashMap<String, Vec<u8>>)>(session, &scan).await? else {
             reading.partial = Some(too_many("the unacknowledged messages"));
             break;
@@ -107,7 +106,7 @@ async fn discount_delayed(
     let mut seen = 0;
     while seen < length {
         let mut range = pipe();
-        let end = length.min(seen + pager.size());
+        let end = length.min(seen + pager.size);
         range.lrange(session.key(list), -(end as isize), -(seen as isize) - 1);
         let Some(page) = pager.next::<Vec<Vec<u8>>>(session, &range).await? else { break };
         let before = reading.delayed;

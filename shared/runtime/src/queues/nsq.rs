@@ -1,7 +1,5 @@
 //! A channel of an NSQ topic, summed over every nsqd.
 
-mod settings;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,19 +7,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use headcount_config::Address;
-use headcount_core::spec::Pool;
+use headcount_config::{Address, NameChecks, Pem, QueueSettings, addresses};
+use headcount_core::spec::{Pool, Problems};
 use headcount_core::{Failure, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
+use headcount_store::lock;
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
 use url::Url;
 
-use crate::context::{Context, locked};
-use crate::reply::{Reply, below};
-use crate::web::{Call, Route, Web};
-pub use settings::NsqQueue;
+use crate::web::{Call, Reply, Route, Web, below};
+use crate::{Context, QueueBackend};
 
 const MAX_CONCURRENT_NODES: usize = 64;
 /// Two rounds of calls must fit in the engine's limit, or one slow node would hide all the others.
@@ -30,7 +28,61 @@ const MAX_NODES: usize = 10_000;
 /// A lookupd forgets a node at once when it dies, while workers may still be running its messages.
 const NODE_TTL: Duration = Duration::from_secs(300);
 
-pub struct Nsq {
+/// A channel of an NSQ topic, over every nsqd.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NsqQueue {
+    /// The HTTP address of every nsqd that holds the topic.
+    #[serde(default, deserialize_with = "addresses")]
+    pub nsqd: Vec<Address>,
+    /// The HTTP address of every nsqlookupd, which are asked for the nsqds at each reading.
+    #[serde(default, deserialize_with = "addresses")]
+    pub lookupd: Vec<Address>,
+    /// The topic's name.
+    pub topic: String,
+    /// The channel that the workers read.
+    pub channel: String,
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
+    pub ca_file: Option<Pem>,
+}
+
+impl QueueSettings for NsqQueue {
+    fn name(&self) -> &str {
+        &self.topic
+    }
+
+    fn server(&self) -> String {
+        self.lookupd.iter().chain(&self.nsqd).map(|url| format!("{url} ")).collect()
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        if self.nsqd.is_empty() && self.lookupd.is_empty() {
+            let fix = "add nsqd = [\"http://HOST:4151\"] or lookupd = [\"http://HOST:4161\"]";
+            problems.add(&["nsqd", "lookupd"], "it has no address", fix);
+        }
+        for address in &self.nsqd {
+            address.check_http("nsqd", "HOST:4151", problems);
+        }
+        for address in &self.lookupd {
+            address.check_http("lookupd", "HOST:4161", problems);
+        }
+        problems.check_plain_name("topic", &self.topic, "._-#");
+        problems.check_plain_name("channel", &self.channel, "._-#");
+    }
+}
+
+#[async_trait]
+impl QueueBackend for NsqQueue {
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
+        Ok(Arc::new(Nsq {
+            settings: self.clone(),
+            web: Web::new("NSQ", Route::trusting(&self.ca_file), context),
+            listed: context.shared(format!("{:?} {}", self.lookupd, self.topic)),
+        }))
+    }
+}
+
+struct Nsq {
     settings: NsqQueue,
     web: Web,
     /// When a lookupd last listed each node.
@@ -86,14 +138,6 @@ struct Survey {
 }
 
 impl Nsq {
-    pub fn new(settings: &NsqQueue, context: &Context) -> Self {
-        Self {
-            settings: settings.clone(),
-            web: Web::new("NSQ", Route::trusting(&settings.ca_file), context),
-            listed: context.shared(format!("{:?} {}", settings.lookupd, settings.topic)),
-        }
-    }
-
     fn get(&self, node: &Url, path: &str) -> Call<'_> {
         let call = self.web.get(below(node, [path])).query("topic", &self.settings.topic).within(NODE_TIMEOUT);
         // Without this, versions before 1.0 wrap the reply.
@@ -120,7 +164,7 @@ impl Nsq {
 
     /// The nodes that are listed now, and those that lately were.
     fn remember(&self, found: Vec<Url>) -> Vec<Url> {
-        let mut listed = locked(&self.listed);
+        let mut listed = lock(&self.listed);
         listed.extend(found.into_iter().map(|node| (node, Instant::now())));
         listed.retain(|_, at| at.elapsed() < NODE_TTL);
         listed.keys().cloned().collect()

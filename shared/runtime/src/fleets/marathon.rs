@@ -2,35 +2,96 @@
 //!
 //! Only a deployment of our own is ever replaced, and only once it has outlasted the boot deadline.
 
-mod ledger;
-mod settings;
-
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_core::spec::Pool;
+use headcount_config::{Address, FleetSettings, NameChecks, Pem, Secret, StateLocation};
+use headcount_core::spec::{Pool, Problems};
 use headcount_core::time::since;
 use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
+use headcount_store::lock;
 use http::{Method, StatusCode};
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{check_listed, worker};
-use crate::Context;
 use crate::failures::no_such_worker;
-use crate::reply::{Reply, below};
-use crate::web::{Call, Route, Web};
-use ledger::{Ledger, OwnDeployment};
-pub use settings::MarathonFleet;
+use crate::web::{Call, Reply, Route, Web, below};
+use crate::{Context, FleetBackend};
 
 /// How long a release waits for its own deployment, so that the next release need not wait for the next tick.
 const DEPLOYMENT_WAIT: Duration = Duration::from_secs(3);
 const DEPLOYING: &str = "Marathon is deploying the app";
 const STUCK: &str = "Marathon has not got all the tasks up within the boot deadline, as when it has no room";
 
-pub struct Marathon {
+/// A Marathon app.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MarathonFleet {
+    /// Marathon's address.
+    pub url: Address,
+    /// The app's id, such as "/shop/worker".
+    pub app: String,
+    /// A user for basic authentication.
+    pub username: Option<String>,
+    /// That user's password.
+    pub password: Option<Secret>,
+    /// A DC/OS authentication token, in place of a user.
+    pub token: Option<Secret>,
+    /// A private CA or the server's own certificate, trusted in place of the system's CAs.
+    pub ca_file: Option<Pem>,
+}
+
+impl FleetSettings for MarathonFleet {
+    fn identity(&self) -> String {
+        format!("/{} at {}", self.app.trim_matches('/'), self.url)
+    }
+
+    fn canonical(&self) -> String {
+        format!("{} {}", self.app.trim_matches('/').to_lowercase(), self.url.canonical())
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        self.url.check_http("url", "HOST:8080", problems);
+        let app = self.app.trim_matches('/');
+        problems.check_plain_name("app", app, "-./");
+        if app.contains('/')
+            && let Some(part) = app.split('/').find(|part| matches!(*part, "" | "." | ".."))
+        {
+            problems.check_name("app", part);
+        }
+        if self.username.is_some() != self.password.is_some() {
+            problems.add(
+                &["username", "password"],
+                "it has half a login",
+                "give both username and password, or neither",
+            );
+        }
+        if self.token.is_some() && self.password.is_some() {
+            problems.add(&["token", "password"], "it has both a token and a password", "keep one");
+        }
+    }
+}
+
+#[async_trait]
+impl FleetBackend for MarathonFleet {
+    async fn connect(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+        Ok(Arc::new(Marathon {
+            settings: self.clone(),
+            web: Web::new("Marathon", Route::trusting(&self.ca_file), context),
+            ledger: Ledger::new(&context.state, &pool.name),
+            boot_deadline: pool.boot_deadline,
+        }))
+    }
+}
+
+struct Marathon {
     settings: MarathonFleet,
     web: Web,
     ledger: Ledger,
@@ -88,15 +149,6 @@ impl Task {
 }
 
 impl Marathon {
-    pub fn new(settings: &MarathonFleet, pool: &Pool, context: &Context) -> Self {
-        Self {
-            settings: settings.clone(),
-            web: Web::new("Marathon", Route::trusting(&settings.ca_file), context),
-            ledger: Ledger::new(&context.state, &pool.name),
-            boot_deadline: pool.boot_deadline,
-        }
-    }
-
     async fn call(&self, method: Method, path: Vec<&str>) -> Result<Call<'_>, Failure> {
         let MarathonFleet { url, username, password, token, .. } = &self.settings;
         let call = self.web.call(method, below(url.url(), ["v2"].into_iter().chain(path)));
@@ -120,9 +172,9 @@ impl Marathon {
     }
 
     async fn app(&self) -> Result<App, Failure> {
-        let embedded = ["app.tasks", "app.deployments", "app.lastTaskFailure"];
+        let embedded = [("embed", "app.tasks"), ("embed", "app.deployments"), ("embed", "app.lastTaskFailure")];
         let call = self.call(Method::GET, self.app_path()).await?;
-        let reply = self.send(embedded.iter().fold(call, |call, part| call.query("embed", part))).await?;
+        let reply = self.send(call.queries(&embedded)).await?;
         let mut app = reply.json::<Wrapped>()?.app;
         app.last_task_failure.iter_mut().for_each(|failure| failure.message = reply.redactor.quote(&failure.message));
         check_listed("Marathon", app.tasks.len())?;
@@ -208,5 +260,44 @@ impl Fleet for Marathon {
                 "if it is stuck and Headcount did not begin it, cancel it in Marathon",
             )
         }))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct OwnDeployment {
+    id: String,
+    /// When we began it, or the first of those that it has replaced.
+    since: Timestamp,
+}
+
+/// Remembers which deployment is ours. Marathon does not record who began one.
+struct Ledger {
+    latest: Mutex<Option<OwnDeployment>>,
+    /// Beside a state file, for the next run.
+    file: Option<PathBuf>,
+}
+
+impl Ledger {
+    fn new(state: &StateLocation, pool: &str) -> Self {
+        let file = match state {
+            StateLocation::File(path) => Some(path.with_added_extension("marathon").join(format!("{pool}.json"))),
+            StateLocation::DynamoDb { .. } => None,
+        };
+        Self { latest: Mutex::default(), file }
+    }
+
+    /// The deployment of this id, if we began it.
+    fn find(&self, id: &str) -> Option<OwnDeployment> {
+        let stored = || serde_json::from_slice::<OwnDeployment>(&fs::read(self.file.as_ref()?).ok()?).ok();
+        let is_it = |deployment: &OwnDeployment| deployment.id == id;
+        lock(&self.latest).clone().filter(is_it).or_else(|| stored().filter(is_it))
+    }
+
+    /// If the file cannot be written, a later run takes the deployment for another's, which is safe.
+    fn record(&self, deployment: OwnDeployment) {
+        if let (Some(file), Ok(json)) = (&self.file, serde_json::to_vec(&deployment)) {
+            let _ = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(file, json));
+        }
+        *lock(&self.latest) = Some(deployment);
     }
 }

@@ -1,24 +1,79 @@
 //! Any programs that report and set a fleet's size.
 
-mod settings;
-
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use headcount_core::spec::Pool;
+use headcount_config::{CommandLine, FleetSettings, NameChecks, SecretVariables, Variables};
+use headcount_core::spec::{FleetAbilities, Pool, Problems};
 use headcount_core::{Failure, FleetReading, Timestamp, Victims, Worker, WorkerState};
 use headcount_engine::{Fleet, FleetExtras};
+use headcount_store::lock;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{POOL, check_listed, worker};
-use crate::context::{Context, locked};
 use crate::failures::no_such_worker;
 use crate::program::Runner;
-pub use settings::CommandFleet;
+use crate::{Context, FleetBackend};
 
 const MAX_ID_BYTES: usize = 512;
 
-pub struct Command {
+/// Any programs that report and set a size. For the daemon only.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommandFleet {
+    /// A program that prints the size, as in 3 or {"size": 3, "workers": [{"id": "a"}]}.
+    pub get: CommandLine,
+    /// A program that sets the size, which is added as its last argument.
+    pub set: CommandLine,
+    /// A program that ends one worker. Two arguments are added: the worker's id, and "shrink" or "replace".
+    pub release: Option<CommandLine>,
+    /// What to call the fleet. The default is the pool's name.
+    #[serde(default)]
+    pub name: String,
+    /// More environment variables for these programs.
+    #[serde(default)]
+    pub env: Variables,
+    /// Environment variables whose values are secrets.
+    #[serde(default)]
+    pub secrets: SecretVariables,
+}
+
+impl FleetSettings for CommandFleet {
+    fn identity(&self) -> String {
+        self.name.clone()
+    }
+
+    fn abilities(&self) -> FleetAbilities {
+        FleetAbilities { is_local: true, ..FleetAbilities::default() }
+    }
+
+    fn name_after(&mut self, pool: &str) {
+        if self.name.is_empty() {
+            self.name = pool.to_owned();
+        }
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        problems.check_plain_name("name", &self.name, "-_.");
+        problems.check_variables(&self.env, &self.secrets);
+    }
+}
+
+#[async_trait]
+impl FleetBackend for CommandFleet {
+    async fn connect(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
+        let mut env = self.env.clone();
+        env.insert(POOL.to_owned(), pool.name.clone());
+        Ok(Arc::new(Command {
+            settings: self.clone(),
+            runner: Runner { context: context.clone(), env, secrets: self.secrets.clone() },
+            last_size: Mutex::default(),
+        }))
+    }
+}
+
+struct Command {
     settings: CommandFleet,
     runner: Runner,
     /// The size that was last read or set.
@@ -51,16 +106,6 @@ impl From<Listed> for Worker {
 }
 
 impl Command {
-    pub fn new(settings: &CommandFleet, pool: &Pool, context: &Context) -> Self {
-        let mut env = settings.env.clone();
-        env.insert(POOL.to_owned(), pool.name.clone());
-        Self {
-            settings: settings.clone(),
-            runner: Runner { context: context.clone(), env, secrets: settings.secrets.clone() },
-            last_size: Mutex::default(),
-        }
-    }
-
     async fn size(&self) -> Result<Size, Failure> {
         let output = self.runner.run(&self.settings.get, &[]).await?.ok()?;
         if !output.is_object() {
@@ -84,7 +129,7 @@ impl Fleet for Command {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let Size { size, workers } = self.size().await?;
         let by_name = self.settings.release.is_some() && !workers.is_empty();
-        *locked(&self.last_size) = Some(size);
+        *lock(&self.last_size) = Some(size);
         Ok(FleetReading {
             desired: size,
             workers: workers.into_iter().map(Worker::from).collect(),
@@ -94,14 +139,14 @@ impl Fleet for Command {
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {
-        let before = locked(&self.last_size).take();
+        let before = lock(&self.last_size).take();
         let Err(failure) = self.runner.run(&self.settings.set, &[&to.to_string()]).await?.ok() else {
-            *locked(&self.last_size) = Some(to);
+            *lock(&self.last_size) = Some(to);
             return Ok(());
         };
         // A program that has failed and left the size as it was has refused this one, and may take a smaller one.
         if failure.may_have_taken_effect() && self.size().await.is_ok_and(|now| Some(now.size) == before) {
-            *locked(&self.last_size) = before;
+            *lock(&self.last_size) = before;
             return Err(Failure::refused(failure));
         }
         Err(failure)

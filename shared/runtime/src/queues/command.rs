@@ -1,21 +1,59 @@
 //! Any program that prints a queue's counts as JSON.
 
-mod settings;
-
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_config::CommandLine;
-use headcount_core::spec::{Pool, WorkerMode};
+use headcount_config::{CommandLine, NameChecks, QueueSettings, SecretVariables, Variables};
+use headcount_core::spec::{Pool, Problems, QueueAbilities, WorkerMode};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Context;
 use crate::program::Runner;
-pub use settings::CommandQueue;
+use crate::{Context, QueueBackend};
 
-pub struct Command {
+/// Any program that prints the counts as JSON. For the daemon only.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommandQueue {
+    /// A program that prints the counts, as in {"waiting": 12, "running": 3}.
+    pub command: CommandLine,
+    /// What to call the queue. The default is the program.
+    pub name: Option<String>,
+    /// More environment variables for it.
+    #[serde(default)]
+    pub env: Variables,
+    /// Environment variables whose values are secrets.
+    #[serde(default)]
+    pub secrets: SecretVariables,
+}
+
+impl QueueSettings for CommandQueue {
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.command.shown())
+    }
+
+    fn abilities(&self) -> QueueAbilities {
+        QueueAbilities { is_local: true, ..QueueAbilities::default() }
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        problems.check_name("name", self.name());
+        problems.check_variables(&self.env, &self.secrets);
+    }
+}
+
+#[async_trait]
+impl QueueBackend for CommandQueue {
+    async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
+        let CommandQueue { command, env, secrets, .. } = self.clone();
+        Ok(Arc::new(Command { line: command, runner: Runner { context: context.clone(), env, secrets } }))
+    }
+}
+
+struct Command {
     line: CommandLine,
     runner: Runner,
 }
@@ -34,13 +72,6 @@ struct Counts {
     paused: bool,
     #[serde(default)]
     needs_worker: bool,
-}
-
-impl Command {
-    pub fn new(settings: &CommandQueue, context: &Context) -> Self {
-        let CommandQueue { command, env, secrets, .. } = settings.clone();
-        Self { line: command, runner: Runner { context: context.clone(), env, secrets } }
-    }
 }
 
 #[async_trait]
