@@ -11,7 +11,7 @@ Metadata:
         Parameters: [Rule, ItemsPerInstance, MaxWait, CountRunning, MaxAge, Algorithm, ResizeBy, CalmTime, Sample,
                      Regexp, Steps, Cooldown, Ratios, Length, JobTime, SpareCap]
       - Label: {default: Launching and releasing}
-        Parameters: [Release, IdleTime, BootTime, BootDeadline, RoundToZones, UnreadableFloor, Schedule]
+        Parameters: [Release, IdleTime, GracePeriod, BootTime, BootDeadline, RoundToZones, UnreadableFloor, Schedule]
       - Label: {default: Watching}
         Parameters: [PoolName, AlarmTopic, AlarmWait, AuditQueue, HourlyPrice, Dashboard, LogRetentionDays]
       - Label: {default: Many pools or other back ends}
@@ -45,10 +45,11 @@ Parameters:
     Type: String
     Default: ""
     Description: >-
-      Required, unless ConfigFile is set. How the scaler knows that a worker has no job. agent, if it runs under
-      headcount-agent; unknown, if it leaves a job in the queue until it is done, which stock Celery does not;
+      Required, unless ConfigFile is set. How the scaler knows that a worker may go. agent, if it runs under
+      headcount-agent; graceful, if it finishes its jobs on the stop signal;
+      unknown, if it leaves a job in the queue until it is done, which stock Celery does not;
       interruptible, if a job may be cut off; self-protecting, if it sets its own scale-in protection.
-    AllowedValues: ["", agent, unknown, interruptible, self-protecting]
+    AllowedValues: ["", agent, graceful, unknown, interruptible, self-protecting]
   Min:
     Type: Number
     Default: 1
@@ -178,6 +179,12 @@ Parameters:
     Type: String
     Default: ""
     Description: How long a surplus must last under when-idle (default 5m).
+    AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
+    ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
+  GracePeriod:
+    Type: String
+    Default: ""
+    Description: For graceful workers. How long one has for its jobs once its instance is terminated (default 30s).
     AllowedPattern: '^(\s*[0-9][0-9.,a-zA-Z ]*[a-zA-Z]\s*)?$'
     ConstraintDescription: must be a duration with its unit, as in 90s, 2m or 1h30m
   BootTime:
@@ -331,7 +338,7 @@ Conditions:
   SteersByPrefix: !And [!Condition HasPrefix, !Condition Live]
   SteersByName: !Or [!Condition SteersOneGroup, !Condition SteersByPrefix]
   MayHaveAgents: !Or [!Condition ManyPools, !Equals [!Ref Workers, agent]]
-  MayReadCpu: !Or [!Condition ManyPools, !Equals [!Ref Workers, unknown]]
+  MayReadCpu: !Or [!Condition ManyPools, !Equals [!Ref Workers, unknown], !Equals [!Ref Workers, graceful]]
   MayPickVictims: !Not [!Equals [!Ref Workers, self-protecting]]
   Samples: !And [!Condition Live, !Or [!Equals [!Ref Sample, "true"], !Not [!Equals [!Ref Regexp, ""]]]]
   Audits: !And [!Condition Live, !Not [!Equals [!Ref AuditQueue, ""]]]
@@ -354,6 +361,7 @@ Rules:
       - Assert: !Not [!Equals [!Ref Workers, ""]]
         AssertDescription: >-
           Workers is not set, and a guess could end a running job; give Workers=agent if they run under headcount-agent;
+          or Workers=graceful if they finish their jobs on the stop signal;
           or Workers=unknown if they leave a job in its queue until it is done, which stock Celery does not; or
           Workers=interruptible if a job may be cut off; or Workers=self-protecting if each sets its own scale-in
           protection while it has a job
@@ -476,6 +484,7 @@ Resources:
         SpareCap: !Ref SpareCap
         Release: !Ref Release
         IdleTime: !Ref IdleTime
+        GracePeriod: !Ref GracePeriod
         BootTime: !Ref BootTime
         BootDeadline: !Ref BootDeadline
         RoundToZones: !Ref RoundToZones

@@ -14,7 +14,7 @@ use headcount_core::Billing;
 use headcount_core::spec::{Pool, Rule, WorkerMode, default_wait};
 use headcount_core::time::parse_duration;
 use headcount_simulator::study::{Alternative, Findings, Row, Study, amount, percent, span};
-use headcount_simulator::{Decision, Layout, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
+use headcount_simulator::{Agent, Decision, Layout, ReplayError, Run, Setup, Trace, replay_watched, report, workload};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -62,6 +62,9 @@ struct WorldArgs {
     /// How old the queue's counts are when they are read
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = parse_duration)]
     counts_late: Duration,
+    /// What the agent does, where workers is agent
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    agent: Agent,
     /// When the trace begins, for profiles and schedules [default: its first timestamp, or a Monday at 00:00 UTC]
     #[arg(long, value_name = "TIME", value_parser = when::parse)]
     start: Option<Timestamp>,
@@ -83,10 +86,10 @@ impl Args {
         self.sweep.iter().try_for_each(|&wait| pool::check_wait(wait))?;
         self.files.check(self.trace.iter().chain(&globals.config))?;
         let (title, trace) = self.read_trace()?;
-        let WorldArgs { shutdown, counts_late, .. } = self.world;
+        let WorldArgs { shutdown, counts_late, agent, .. } = self.world;
         let billing =
             if self.world.billing.eq_ignore_ascii_case("hourly") { Billing::Hourly } else { Billing::PerSecond };
-        let setup = Setup { billing, boot: self.world.boot.unwrap_or(pool.boot_time), shutdown, counts_late };
+        let setup = Setup { billing, boot: self.world.boot.unwrap_or(pool.boot_time), shutdown, counts_late, agent };
         let wait = match &pool.rule {
             Rule::WaitTarget(rule) => rule.wait.0,
             _ => self.pool.target_wait.unwrap_or(default_wait().0),

@@ -37,9 +37,12 @@ pub struct PoolArgs {
     /// The jobs that one worker runs at once [default: 1]
     #[arg(long, value_name = "N")]
     slots: Option<u32>,
-    /// How the scaler knows who is busy: agent, unknown, self-protecting or interruptible [default: agent]
+    /// What they are: agent, sidekiq, celery, rq, graceful, self-protecting, interruptible or unknown [default: agent]
     #[arg(long, value_name = "HOW")]
     workers: Option<String>,
+    /// How long a graceful worker has for its jobs after the stop signal [default: as long as it needs]
+    #[arg(long, value_name = "TIME")]
+    grace_period: Option<String>,
     /// When a surplus worker may go: minute-55, when-idle or auto [default: as in the file]
     #[arg(long, value_name = "WHEN")]
     release: Option<String>,
@@ -101,6 +104,7 @@ impl PoolArgs {
             ("slots", self.slots.map(Value::from)),
             ("hourly_price", price.map(Value::from)),
             ("workers", self.workers.clone().map(Value::from)),
+            ("grace_period", self.grace_period.clone().map(Value::from)),
             ("release", self.release.clone().map(Value::from)),
             ("rule", self.rule.clone().map(Value::from)),
         ];

@@ -114,7 +114,7 @@ impl PoolStatus {
         let pool = &connected.pool;
         let peek = engine.peek(connected).await;
         let now = engine.clock().now();
-        let Peek { observation, stored } = &peek;
+        let Peek { observation, stored, .. } = &peek;
         let queues = pool.queues.iter().zip(&observation.queues);
         let queues = queues.map(|(queue, reading)| QueueStatus::of(&queue.name, reading.as_ref().ok())).collect();
 
@@ -187,7 +187,7 @@ impl WorkerStatus {
             (_, Some(Report { busy: Some(0), .. })) => State::Idle,
             (_, Some(Report { busy: Some(_), .. })) => State::Busy,
             (WorkerState::Booting, None) => State::Booting,
-            (_, None) if pool.has_agents() => State::Booting,
+            (_, None) if pool.has_reports() => State::Booting,
             _ => State::InService,
         };
         let by_the_hour = worker.billing == Billing::Hourly || pool.release == Release::Minute55;

@@ -67,7 +67,7 @@ pub fn in_use(pool: &Pool, mut actions: Vec<&'static str>) -> Vec<&'static str> 
 
 /// The id and the tags of one worker, which stands for all. While there is none, it is taken to get the fleet's tags.
 pub async fn any_worker(fleet: &dyn Fleet, fleet_tags: Tags) -> (String, Tags) {
-    let reading = fleet.observe(FleetExtras { labels: true }).await.unwrap_or_default();
+    let reading = fleet.observe(FleetExtras { labels: true, ..FleetExtras::default() }).await.unwrap_or_default();
     let found = reading.workers.into_iter().find_map(|worker| Some((worker.id.to_string(), worker.labels?.tags)));
     found.unwrap_or_else(|| ("any".to_owned(), fleet_tags))
 }

@@ -1,6 +1,6 @@
 //! The settings of a queue or a fleet that the embedding program supplies.
 
-use headcount_core::spec::{FleetAbilities, Problems, QueueAbilities};
+use headcount_core::spec::{FleetAbilities, Problems, QueueAbilities, WorkerMode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,7 +20,7 @@ impl QueueSettings for Custom {
     }
 
     fn abilities(&self) -> QueueAbilities {
-        QueueAbilities { is_local: true, ..QueueAbilities::default() }
+        QueueAbilities { frameworks: &WorkerMode::FRAMEWORKS, is_local: true, ..QueueAbilities::default() }
     }
 
     fn check(&self, _problems: &mut Problems) {}

@@ -81,10 +81,13 @@ pub(crate) struct PoolTable {
     /// victim Headcount picks, and when-idle elsewhere.
     #[serde(default, deserialize_with = "some_word")]
     pub release: Option<Release>,
-    /// How the scaler knows that a worker has no job. It has no default, as no guess is safe.
+    /// How the scaler knows that a worker may go. No guess is safe, so the only default is the framework that the
+    /// queues' layout names.
     #[serde(default, deserialize_with = "some_word")]
-    #[schemars(with = "WorkerMode", !default)]
     pub workers: Option<WorkerMode>,
+    /// Under "graceful": how long a worker has for its jobs after the stop signal. The default is what the fleet says,
+    /// or else 30s.
+    pub grace_period: Option<Span>,
     /// How long a surplus must last under when-idle.
     #[serde(default = "Span::seconds::<300>")]
     pub idle_time: Span,

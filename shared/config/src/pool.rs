@@ -46,7 +46,7 @@ impl<K: Kinds> Reader<'_, K> {
         }
         let rule = table.rule.map(rule).transpose().map_err(|problem| problem.within(Step::key("rule")))?;
         let rule = rule.unwrap_or_default();
-        let workers = table.workers.ok_or_else(workers_missing)?;
+        let workers = table.workers.or_else(|| named_framework(&queues)).ok_or_else(|| workers_missing(&queues))?;
 
         problems.within(Step::key("fleet"), |problems| fleet_settings.check(problems));
         // A longer list is refused whole, and comparing its queues would take long.
@@ -72,6 +72,7 @@ impl<K: Kinds> Reader<'_, K> {
             max: Workers(table.max),
             slots: Slots(table.slots.into()),
             workers,
+            grace_period: table.grace_period.map(|span| span.0),
             idle_time: table.idle_time.0,
             boot_time: table.boot_time.map_or(FIRST_BOOT_GUESS.min(table.boot_deadline.0), |time| time.0),
             boot_deadline: table.boot_deadline.0,
@@ -134,8 +135,19 @@ fn default_release(rule: &Rule, workers: WorkerMode, fleet: &FleetSpec) -> Relea
     }
 }
 
-fn workers_missing() -> Problem {
-    let choices = WorkerMode::CHOICES.map(|(word, meaning)| format!("workers = \"{word}\" if {meaning}"));
+/// The one that every queue's settings name.
+fn named_framework<K: Kinds>(queues: &[Queue<K>]) -> Option<WorkerMode> {
+    let named =
+        |queue: &Queue<K>| queue.spec.abilities.frameworks.first().filter(|_| queue.spec.abilities.names_framework);
+    let first = named(queues.first()?)?;
+    queues.iter().all(|queue| named(queue) == Some(first)).then_some(*first)
+}
+
+fn workers_missing<K: Kinds>(queues: &[Queue<K>]) -> Problem {
+    let can_ask = |mode: &WorkerMode| queues.iter().all(|queue| queue.spec.abilities.frameworks.contains(mode));
+    let frameworks = WorkerMode::FRAMEWORKS.into_iter().filter(|mode| can_ask(mode) && !queues.is_empty());
+    let choices = frameworks.map(|mode| (mode.word(), "they are that framework's")).chain(WorkerMode::CHOICES);
+    let choices: Vec<String> = choices.map(|(word, meaning)| format!("workers = \"{word}\" if {meaning}")).collect();
     let fix = format!("add {}", choices.join("; or "));
     Problem::new(&["workers"], "workers is not set, and a guess could end a running job", fix)
 }
@@ -153,6 +165,14 @@ fn check_queues<K: Kinds>(queues: &[Queue<K>], workers: WorkerMode, problems: &m
         };
         if queues[..index].iter().any(is_same) {
             problems.add(&["queues"], format!("queue {} is listed twice", quoted(&spec.name)), "remove one");
+        }
+        if workers.is_framework() && settings.server() != queues[0].settings.server() {
+            let problem = format!(
+                "workers \"{}\" is asked on one server, and queue {} is on another",
+                workers.word(),
+                quoted(&spec.name)
+            );
+            problems.add(&["queues", "workers"], problem, "give it a pool of its own, or set workers = \"agent\"");
         }
         if share.weight.is_some() && share.profile.is_some() {
             let problem = format!("queue {} has both a weight and a profile", quoted(&spec.name));

@@ -36,7 +36,7 @@ fn of_pool(pool: &Pool, warnings: &mut Problems) {
     if let Rule::ItemAge(rule) = &pool.rule {
         of_sampling(rule, &pool.queues, warnings);
     }
-    if pool.has_profiles() && matches!(pool.workers, WorkerMode::Unknown | WorkerMode::SelfProtecting) {
+    if pool.has_profiles() && !matches!(pool.workers, WorkerMode::Agent | WorkerMode::Interruptible) {
         warnings.add(
             &["workers"],
             "when its profile closes no workers are added, but those that exist go on taking jobs until the queue is \

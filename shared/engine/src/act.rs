@@ -8,6 +8,7 @@ use headcount_protocol::{Drain, Swap};
 use headcount_store::{AgentBook, agent_key};
 use tokio::time::Instant;
 
+use crate::framework::{LastLook, as_stored};
 use crate::grow::grow;
 use crate::observe::read_queues;
 use crate::{Clock, Connected, Effect, Outcome, QueueExtras, timed};
@@ -18,6 +19,8 @@ pub(crate) struct Actor<'a> {
     pub connected: &'a Connected,
     pub agents: AgentBook,
     pub key_prefix: Option<&'a str>,
+    /// For a pool whose framework is asked.
+    pub last_look: Option<LastLook<'a>>,
     pub clock: &'a dyn Clock,
     /// No call begins after this, so that none is in flight when the lease ends.
     pub deadline: Instant,
@@ -36,18 +39,10 @@ impl Actor<'_> {
                 _ => 1,
             };
             for batch in alike.chunks(if per_call > 1 { per_call } else { self.at_once(&alike[0]) }) {
-                let mut unread = None;
-                if self.no_shrinking.is_none() && batch.iter().any(Action::needs_quiet) {
-                    unread = self.look_again().await.err();
-                }
-                let effects = match unread {
-                    Some(failure) => {
-                        self.no_shrinking = Some(failure.to_string());
-                        vec![Effect::Failed { failure }; batch.len()]
-                    }
-                    None if per_call > 1 => self.release_batch(batch).await,
-                    None => join_all(batch.iter().map(|action| self.take(action))).await,
-                };
+                let effects = self.take_batch(batch, per_call > 1).await.unwrap_or_else(|failure| {
+                    self.no_shrinking = Some(failure.to_string());
+                    vec![Effect::Failed { failure }; batch.len()]
+                });
                 for (action, effect) in batch.iter().zip(&effects) {
                     // One worker that the fleet will not give up says nothing of the others.
                     if let Effect::Failed { failure } = effect
@@ -60,6 +55,31 @@ impl Actor<'_> {
             }
         }
         actions.into_iter().zip(results).map(|(action, result)| Outcome { action, result }).collect()
+    }
+
+    /// It fails, with nothing done, if a last look does.
+    async fn take_batch(&mut self, batch: &[Action], is_one_call: bool) -> Result<Vec<Effect>, Failure> {
+        if self.no_shrinking.is_none() && batch.iter().any(Action::needs_quiet) {
+            self.look_again().await?;
+        }
+        let unread = |failure: Failure| Failure::refused(format!("the workers could not be asked again: {failure}"));
+        let allowed = match self.last_look.as_ref().filter(|_| self.withheld(&batch[0]).is_none()) {
+            Some(last_look) => last_look.allows(batch).await.map_err(unread)?,
+            None => vec![true; batch.len()],
+        };
+        let to_take = batch.iter().zip(&allowed).filter(|(_, allowed)| **allowed);
+        let to_take: Vec<Action> = to_take.map(|(action, _)| action.clone()).collect();
+        let effects = if is_one_call && !to_take.is_empty() {
+            self.release_batch(&to_take).await
+        } else {
+            join_all(to_take.iter().map(|action| self.take(action))).await
+        };
+        let mut effects = effects.into_iter();
+        let may_be_busy = || Effect::Withheld { why: "a process may have taken a job since the decision".to_owned() };
+        Ok(allowed
+            .into_iter()
+            .map(|allowed| allowed.then(|| effects.next()).flatten().unwrap_or_else(may_be_busy))
+            .collect())
     }
 
     fn at_once(&self, action: &Action) -> usize {
@@ -100,8 +120,7 @@ impl Actor<'_> {
             Action::FinishLeave { worker, proof } => self.end(worker, *proof, fleet.finish_leave(worker)).await,
             Action::ExtendLeave { worker } => timed(fleet.extend_leave(worker)).await.map(done),
             Action::Drain { worker, swap } => {
-                let swapped = self.agents.swap(&self.key(worker), *swap).await;
-                swapped.map(|(won, _)| if won { Effect::Done } else { agent_moved() })
+                self.swap(worker, *swap).await.map(|won| if won { Effect::Done } else { agent_moved() })
             }
             Action::Grant { worker, grant } => {
                 self.agents.grant(&self.key(worker), grant.as_ref(), self.clock.now()).await.map(done)
@@ -128,7 +147,12 @@ impl Actor<'_> {
         if !self.commit(worker, proof, commit).await? {
             return Ok(agent_moved());
         }
-        let result = self.in_time(call).await;
+        let mut result = self.in_time(call).await;
+        let pool = &self.connected.pool;
+        if pool.workers.exits_when_stopped() && pool.fleet.abilities.has_no_set_size {
+            // The worker was that process, and has gone with it.
+            result = result.or_else(|it| if it.kind == FailureKind::Missing { Ok(Effect::Done) } else { Err(it) });
+        }
         self.uncommit_if_alive(worker, proof, commit, &result).await;
         result
     }
@@ -167,13 +191,10 @@ impl Actor<'_> {
 
     /// Whether the worker may be ended: its drain is now committed, or its proof needs none.
     async fn commit(&self, worker: &str, proof: Proof, commit: Drain) -> Result<bool, Failure> {
-        let key = self.key(worker);
         let won = match proof {
-            Proof::Quiet | Proof::Interruptible => Ok(true),
-            Proof::Drained(from) => {
-                self.agents.swap(&key, Swap { from: Some(from), to: Some(commit) }).await.map(|(won, _)| won)
-            }
-            Proof::NeverReported => self.agents.commit_unreported(&key, commit).await,
+            Proof::Quiet | Proof::Graceful | Proof::Interruptible => Ok(true),
+            Proof::Drained(from) => self.swap(worker, Swap { from: Some(from), to: Some(commit) }).await,
+            Proof::NeverReported => self.agents.commit_unreported(&self.key(worker), commit).await,
         };
         won.map_err(|failure| Failure::refused(format!("its drain could not be committed: {failure}")))
     }
@@ -188,15 +209,23 @@ impl Actor<'_> {
             Err(failure) => !failure.may_have_taken_effect() && failure.kind != FailureKind::Missing,
         };
         let is_our_commit = match proof {
-            Proof::Quiet | Proof::Interruptible => false,
+            Proof::Quiet | Proof::Graceful | Proof::Interruptible => false,
             // A commit that was there before may belong to a call that is still on its way.
             Proof::Drained(from) => !from.is_committed(),
             Proof::NeverReported => true,
         };
         if certainly_alive && is_our_commit {
             // Should this fail too, a later tick sends the worker back to work.
-            let _ = self.agents.swap(&self.key(worker), Swap { from: Some(commit), to: None }).await;
+            let _ = self.swap(worker, Swap { from: Some(commit), to: None }).await;
         }
+    }
+
+    /// Whether it was won.
+    async fn swap(&self, worker: &str, mut swap: Swap) -> Result<bool, Failure> {
+        if self.connected.pool.workers.is_framework() {
+            swap = Swap { from: swap.from.map(as_stored), to: swap.to.map(as_stored) };
+        }
+        Ok(self.agents.swap(&self.key(worker), swap).await?.0)
     }
 
     fn key(&self, worker: &str) -> String {

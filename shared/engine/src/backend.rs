@@ -1,13 +1,13 @@
 //! What a queue and a fleet must do to be steered.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use headcount_core::spec::Pool;
 use headcount_core::{Control, Failure, FleetReading, QueueExtras, QueueReading, WorkerId};
-use serde::Serialize;
 
-use crate::AuditEntry;
+use crate::{Advice, AuditEntry, Framework};
 
 /// Where jobs wait. The engine puts a time limit on every call.
 #[async_trait]
@@ -15,6 +15,11 @@ pub trait Queue: Send + Sync {
     /// Counts the jobs without disturbing them. A count that cannot be had is an error, never zero. An extra that
     /// cannot be had is left out.
     async fn read(&self, extras: QueueExtras) -> Result<QueueReading, Failure>;
+
+    /// The framework of its workers, where that can be asked through the same server.
+    fn framework(&self) -> Option<Arc<dyn Framework>> {
+        None
+    }
 
     /// What will go wrong, for `headcount check`. It changes nothing.
     async fn inspect(&self, _pool: &Pool) -> Vec<Advice> {
@@ -85,39 +90,14 @@ pub trait Fleet: Send + Sync {
 pub struct FleetExtras {
     /// A node group selects by workers' labels, so they must be fresh.
     pub labels: bool,
+    /// A framework's processes must be found on the workers, by their `host_names` and `process_ids`.
+    pub hosts: bool,
+    /// The workers are trusted to finish their jobs within the `grace_period`.
+    pub grace_period: bool,
 }
 
 /// Where a pool's audit entries go.
 #[async_trait]
 pub trait Audit: Send + Sync {
     async fn send(&self, entries: &[AuditEntry]) -> Result<(), Failure>;
-}
-
-/// Something that will go wrong, and its fix.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Advice {
-    pub severity: Severity,
-    pub problem: String,
-    pub fix: String,
-    /// The name of the resource that is in the way, such as another scaling policy.
-    #[serde(skip)]
-    pub culprit: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Warning,
-    /// Headcount cannot do its job until this is fixed.
-    Error,
-}
-
-impl Advice {
-    pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, problem: problem.into(), fix: fix.into(), culprit: None }
-    }
-
-    pub fn error(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, problem: problem.into(), fix: fix.into(), culprit: None }
-    }
 }

@@ -1,15 +1,13 @@
 //! Hands a fleet back as it was found.
 
-use headcount_core::{
-    Action, Control, Failure, FailureKind, FleetReading, Held, Observation, Worker, WorkerState, hand_back,
-};
+use headcount_core::{Action, Control, Failure, FailureKind, FleetReading, Held, Worker, WorkerState, hand_back};
 use headcount_store::AgentBook;
 use tokio::time::Instant;
 
-use crate::act::Actor;
-use crate::observe::read_records;
-use crate::tick::ACTING_TIME;
-use crate::{Connected, Effect, Engine, FleetExtras, Outcome, PoolBook, QueueExtras, Stored, timed};
+use crate::framework::Intake;
+use crate::observe::{Seen, read_records};
+use crate::tick::{ACTING_TIME, place};
+use crate::{Connected, Effect, Engine, FleetExtras, Outcome, PoolBook, PoolState, QueueExtras, Stored, timed};
 
 /// A message names at most this many workers.
 const MOST_NAMED: usize = 5;
@@ -27,21 +25,21 @@ impl Engine {
             return Ok(Vec::new());
         }
         // Another owner may share the state, and needs what it holds. So no lease is taken before the fleet is known.
-        let mut observation = self.observe_once(connected, &before).await;
-        match &observation.fleet {
-            Ok(fleet) if fleet.other_owner(&observation.owner).is_some() => return Ok(Vec::new()),
+        let mut seen = self.observe_once(connected, &before).await;
+        match &seen.observation.fleet {
+            Ok(fleet) if fleet.other_owner(&seen.observation.owner).is_some() => return Ok(Vec::new()),
             Err(failure) if failure.kind != FailureKind::Missing => return Err(failure.clone()),
             _ => {}
         }
         let deadline = Instant::now() + ACTING_TIME;
-        let Some((lease, stored)) = book.lease(fastrand::u64(..), self.clock.now()).await? else {
+        let Some((lease, mut stored)) = book.lease(fastrand::u64(..), self.clock.now()).await? else {
             return Err(Failure::new(FailureKind::Throttled, "a tick holds the pool's lease; try again in a minute"));
         };
         if stored.state != before.state {
             // A tick has ended since, and may have changed the fleet.
-            observation = self.observe_once(connected, &stored).await;
+            seen = self.observe_once(connected, &stored).await;
         }
-        let undone = self.undo(connected, observation, &stored, deadline).await;
+        let undone = self.undo(connected, seen, &mut stored.state, deadline).await;
         match undone {
             Ok(_) => book.delete().await?,
             Err(_) => book.save(&lease, &stored.state, false).await?,
@@ -49,36 +47,46 @@ impl Engine {
         undone
     }
 
-    async fn observe_once(&self, connected: &Connected, stored: &Stored) -> Observation {
-        let (observation, _) = self.observe(connected, &mut stored.clone(), QueueExtras::default()).await;
-        observation
+    async fn observe_once(&self, connected: &Connected, stored: &Stored) -> Seen {
+        self.observe(connected, &mut stored.clone(), QueueExtras::default()).await
     }
 
     async fn undo(
         &self,
         connected: &Connected,
-        observation: Observation,
-        stored: &Stored,
+        Seen { mut observation, sighting, .. }: Seen,
+        state: &mut PoolState,
         deadline: Instant,
     ) -> Result<Vec<Outcome>, Failure> {
         let pool = &connected.pool;
         let agents = AgentBook(self.store());
         agents.withdraw_terms(&pool.name, &pool.fleet.identity).await?;
-        let mut fleet = match observation.fleet {
+        let fleet = match &mut observation.fleet {
             Err(failure) if failure.kind == FailureKind::Missing => return Ok(Vec::new()),
-            fleet => fleet?,
+            fleet => fleet.as_mut().map_err(|failure| failure.clone())?,
         };
-        let has_records = observation.work.transpose()?.is_some();
+        let has_records = observation.work.clone().transpose()?.is_some();
         if !has_records && fleet.controls.as_ref().is_some_and(|controls| controls.drain_hook) {
             // The pool had agents when the hook was added, and its workers may still run them.
-            read_records(&agents, pool, &mut fleet, &[]).await?;
+            read_records(&agents, pool, fleet, &[]).await?;
         }
 
-        let plan = hand_back(&fleet, &observation.owner, &observation.queues, &stored.state.memory, self.clock.now());
-        let key_prefix = fleet.agent_key_prefix.as_deref();
-        let mut actor =
-            Actor { connected, agents, key_prefix, clock: &*self.clock, deadline, no_shrinking: None, saw_work: false };
+        let fleet = fleet.clone();
+        let now = self.clock.now();
+        let plan = hand_back(&fleet, &observation.owner, &observation.queues, &state.memory, now);
+        let intake = sighting.as_ref().map(|it| Intake::plan(it, &fleet, &plan.first, &mut state.framework, now));
+        let stopped = state.framework.clone();
+        let mut actor = self.actor(connected, &observation, sighting.as_ref(), &stopped, deadline);
         let mut outcomes = actor.take_all(plan.first).await;
+        if let Some((intake, place)) = intake.zip(place(&sighting, &observation, pool, &agents)) {
+            let is_waiting = intake.is_waiting;
+            intake.carry_out(place, &outcomes, &mut state.framework, deadline).await?;
+            if is_waiting {
+                return Err(Failure::not_yet(
+                    "a process that was told to stop can be restarted only once its jobs have ended",
+                ));
+            }
+        }
         none_failed(&outcomes)?;
         none_held(&plan.held)?;
         all_done(&outcomes)?;

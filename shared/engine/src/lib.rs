@@ -4,9 +4,11 @@
 //! leaves every choice to [`headcount_core::decide`]. It knows no vendor.
 
 mod act;
+mod advice;
 mod backend;
 mod engine;
 mod feed;
+mod framework;
 mod grow;
 mod history;
 mod leave;
@@ -21,10 +23,12 @@ mod scheduler;
 mod stored_config;
 mod tick;
 
+pub use advice::{Advice, Severity};
 pub use async_trait::async_trait;
 pub use backend::*;
 pub use engine::*;
 pub use feed::{Ask, FeedMemory};
+pub use framework::{Activity, Framework, Matched, Process, Roster};
 pub use headcount_core::QueueExtras;
 pub use headcount_store::{CALL_TIMEOUT, Clock, SystemClock, timed};
 pub use history::{HISTORY_KEPT, History};

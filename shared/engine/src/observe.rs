@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::{join, join_all};
-use headcount_core::spec::Pool;
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::{Failure, FleetReading, Observation, QueueReading, WorkerId};
 use headcount_protocol::{AgentRecord, Tally};
 use headcount_store::{AgentBook, agent_key};
 
-use crate::{Connected, Engine, FleetExtras, PoolBook, PoolState, QueueExtras, Stored, timed};
+use crate::framework::Sighting;
+use crate::{Connected, Engine, FleetExtras, Matched, PoolBook, PoolState, QueueExtras, Stored, timed};
 
 /// A record outlives its worker by this many seconds: an agent that is still shutting down must go on finding its
 /// drain committed.
@@ -20,6 +21,16 @@ const RECORD_GRACE_S: i64 = 600;
 pub struct Peek {
     pub observation: Observation,
     pub stored: Result<Stored, Failure>,
+    /// Of a framework, if the pool has one and it answered.
+    pub processes: Option<Matched>,
+}
+
+/// An observation, and what acting on it takes.
+pub(crate) struct Seen {
+    pub observation: Observation,
+    /// The keys of records that are due for deletion, once the state is saved.
+    pub spent_records: Vec<String>,
+    pub sighting: Option<Sighting>,
 }
 
 impl Engine {
@@ -27,32 +38,69 @@ impl Engine {
     pub async fn peek(&self, connected: &Connected) -> Peek {
         let stored = PoolBook::new(self.store(), &connected.pool).read().await;
         let extras = QueueExtras { age: true, ..QueueExtras::default() };
-        let (observation, _) = self.observe(connected, &mut stored.clone().unwrap_or_default(), extras).await;
-        Peek { observation, stored }
+        let Seen { observation, sighting, .. } =
+            self.observe(connected, &mut stored.clone().unwrap_or_default(), extras).await;
+        Peek { observation, stored, processes: sighting.map(|sighting| sighting.matched) }
     }
 
-    /// Also returns the keys of agents' records that are due for deletion, once the state is saved.
-    pub(crate) async fn observe(
-        &self,
-        connected: &Connected,
-        stored: &mut Stored,
-        extras: QueueExtras,
-    ) -> (Observation, Vec<String>) {
+    pub(crate) async fn observe(&self, connected: &Connected, stored: &mut Stored, extras: QueueExtras) -> Seen {
         let pool = &connected.pool;
         let labels = pool.lanes.iter().any(|lane| lane.profile.as_ref().is_some_and(|profile| profile.group.is_some()));
-        let (queues, fleet) =
-            join(read_queues(connected, extras), timed(connected.fleet.observe(FleetExtras { labels }))).await;
+        let grace_period = pool.workers == WorkerMode::Graceful && pool.grace_period.is_none();
+        let fleet_extras = FleetExtras { labels, hosts: pool.workers.is_framework(), grace_period };
+        let (queues, fleet) = join(read_queues(connected, extras), timed(connected.fleet.observe(fleet_extras))).await;
         let mut observation = Observation {
             pause: stored.pause,
             step_policy: stored.feed.as_ref().map(|feed| feed.step_policy(self.clock.now())).unwrap_or_default(),
             owner: self.naming.of(pool, fleet.as_ref().ok(), &mut stored.state),
             ..Observation::new(queues, fleet)
         };
-        let mut spent = Vec::new();
-        if let (true, Ok(fleet)) = (pool.has_agents(), &mut observation.fleet) {
-            observation.work = Some(self.read_agents(pool, fleet, &mut stored.state, &mut spent).await);
+        let mut spent_records = Vec::new();
+        if let (true, Ok(fleet)) = (pool.has_reports(), &mut observation.fleet) {
+            observation.work = Some(self.read_agents(pool, fleet, &mut stored.state, &mut spent_records).await);
         }
-        (observation, spent)
+        let sighting = self.ask_framework(connected, &mut observation, &mut stored.state).await;
+        Seen { observation, spent_records, sighting }
+    }
+
+    /// A pool that has just been given other `workers` still asks, until no process is left stopped.
+    async fn ask_framework(
+        &self,
+        connected: &Connected,
+        observation: &mut Observation,
+        state: &mut PoolState,
+    ) -> Option<Sighting> {
+        let pool = &connected.pool;
+        let is_needed = pool.workers.is_framework() || state.framework.has_stopped_any();
+        let has_records = observation.work.as_ref().is_none_or(Result::is_ok);
+        let fleet = observation.fleet.as_mut().ok().filter(|_| is_needed && has_records)?;
+        let sighting = match connected.queues[0].framework() {
+            Some(framework) => timed(framework.roster(&pool.queue_names()))
+                .await
+                .map(|roster| Sighting::new(framework, roster, fleet, &state.framework)),
+            None => Err(Failure::refused("its queue has no framework to ask").with_fix("change workers")),
+        };
+        match sighting {
+            Ok(mut sighting) if pool.workers.is_framework() => {
+                observation.framework = sighting.fill_in(pool, fleet, &mut state.framework, self.clock.now());
+                let has_record = fleet.workers.iter().any(|worker| worker.agent != AgentRecord::default());
+                if observation.framework.unmatched_host.is_some() && !has_record && !fleet.workers.is_empty() {
+                    // The processes may be on these workers under other names, so the workers are unknown.
+                    observation.work = None;
+                }
+                Some(sighting)
+            }
+            Err(failure) if pool.workers.is_framework() => {
+                observation.work = Some(Err(failure));
+                None
+            }
+            sighting => sighting.ok(),
+        }
+    }
+
+    /// Where the records of the pool's workers are. A framework's are the scaler's own, so a dry run keeps them apart.
+    pub(crate) fn records(&self, pool: &Pool) -> AgentBook {
+        AgentBook(if pool.workers.is_framework() { self.memory_store() } else { self.store() })
     }
 
     /// Gives each worker its record, and sums all the work ever reported.
@@ -66,7 +114,7 @@ impl Engine {
         let now = self.clock.now().as_second();
         let present: BTreeSet<&WorkerId> = fleet.workers.iter().map(|worker| &worker.id).collect();
         let gone: Vec<WorkerId> = state.recorded.keys().filter(|id| !present.contains(id)).cloned().collect();
-        let gone_records = read_records(&AgentBook(self.store()), pool, fleet, &gone).await?;
+        let gone_records = read_records(&self.records(pool), pool, fleet, &gone).await?;
 
         let mut work = state.retired.clone();
         let records = fleet.workers.iter().map(|worker| &worker.agent).chain(&gone_records);

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::framework::FrameworkMemory;
 use crate::{Decision, FeedMemory, migrate};
 
 /// It is that of the `state` field, so only a write of that field marks the item.
@@ -35,6 +36,8 @@ pub struct PoolState {
     pub(crate) recorded: BTreeMap<WorkerId, Option<i64>>,
     /// The work of agents whose records have been deleted.
     pub(crate) retired: Tally,
+    #[serde(skip_serializing_if = "FrameworkMemory::is_empty")]
+    pub(crate) framework: FrameworkMemory,
     /// The name with which a daemon has marked the fleet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owner: Option<String>,

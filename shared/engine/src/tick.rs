@@ -11,6 +11,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::act::Actor;
+use crate::framework::{FrameworkMemory, Intake, LastLook, Place, Sighting};
+use crate::observe::Seen;
 use crate::pool_state::{LEASE_TIME, Lease, Terms};
 use crate::*;
 
@@ -25,6 +27,7 @@ struct Leased<'a> {
     state: PoolState,
     observation: Observation,
     spent_records: Vec<String>,
+    sighting: Option<Sighting>,
     errors: Vec<Failure>,
 }
 
@@ -101,8 +104,17 @@ impl Engine {
         let mut extras = stored.state.memory.queue_extras(&connected.pool, self.clock.now());
         // A run that must change nothing receives no message.
         extras.sample &= !self.is_dry(&connected.pool) && !paused;
-        let (observation, spent_records) = self.observe(connected, &mut stored, extras).await;
-        Ok(Leased { connected, book, lease, state: stored.state, observation, spent_records, errors: Vec::new() })
+        let Seen { observation, spent_records, sighting } = self.observe(connected, &mut stored, extras).await;
+        Ok(Leased {
+            connected,
+            book,
+            lease,
+            state: stored.state,
+            observation,
+            spent_records,
+            sighting,
+            errors: Vec::new(),
+        })
     }
 
     async fn finish(&self, mut leased: Leased<'_>, plan: Plan, now: Timestamp, deadline: Instant) -> PoolReport {
@@ -111,6 +123,11 @@ impl Engine {
         let actions = plan.actions_for(FleetId::FIRST);
         let Plan { reasons, memory, summary, .. } = plan;
         let memory_before = std::mem::replace(&mut leased.state.memory, memory);
+
+        let records = self.records(pool);
+        if let Some(place) = place(&leased.sighting, &leased.observation, pool, &records) {
+            leased.errors.extend(place.store_reports().await.err());
+        }
 
         let outcomes = if self.is_dry(pool) {
             leased.state.memory.steer.adoption = memory_before.steer.adoption;
@@ -153,30 +170,55 @@ impl Engine {
         // The memory goes first: after a crash, the next tick knows what may have been done and what there is to undo.
         let unanswered = leased.state.memory.in_flight.unanswered;
         let mut after_a_crash = unanswered;
-        if let Ok(fleet) = &leased.observation.fleet {
+        let mut intake = Intake::default();
+        let Leased { connected, ref observation, ref sighting, .. } = *leased;
+        if let Ok(fleet) = &observation.fleet {
             actions.iter().for_each(|action| after_a_crash.add(action, fleet, self.clock.now()));
+            if let Some(sighting) = sighting.as_ref().filter(|_| fleet.other_owner(&observation.owner).is_none()) {
+                intake = Intake::plan(sighting, fleet, &actions, &mut leased.state.framework, self.clock.now());
+            }
         }
-        let is_routine = actions.iter().all(Action::is_upkeep) && after_a_crash == unanswered;
+        let is_routine = actions.iter().all(Action::is_upkeep) && after_a_crash == unanswered && !intake.has_calls();
         leased.state.memory.in_flight.unanswered = after_a_crash;
         let saved = if is_routine { Ok(()) } else { leased.book.save(&leased.lease, &leased.state, true).await };
         leased.state.memory.in_flight.unanswered = unanswered;
         if let Err(failure) = saved {
             return all_refused(actions, format!("the state could not be saved: {failure}"));
         }
-        let mut actor = Actor {
-            connected: leased.connected,
-            agents: AgentBook(self.store()),
-            key_prefix: leased.observation.fleet.as_ref().ok().and_then(|fleet| fleet.agent_key_prefix.as_deref()),
-            clock: &*self.clock,
-            deadline,
-            no_shrinking,
-            saw_work: false,
-        };
+        let mut actor = self.actor(connected, observation, sighting.as_ref(), &leased.state.framework, deadline);
+        actor.no_shrinking = no_shrinking;
         let outcomes = actor.take_all(actions).await;
         if actor.saw_work {
             leased.state.memory.saw_work();
         }
+        let records = self.records(&connected.pool);
+        if let Some(place) = place(sighting, observation, &connected.pool, &records) {
+            leased.errors.extend(intake.carry_out(place, &outcomes, &mut leased.state.framework, deadline).await.err());
+        }
         outcomes
+    }
+
+    pub(crate) fn actor<'a>(
+        &'a self,
+        connected: &'a Connected,
+        observation: &'a Observation,
+        sighting: Option<&'a Sighting>,
+        memory: &'a FrameworkMemory,
+        deadline: Instant,
+    ) -> Actor<'a> {
+        let pool = &connected.pool;
+        let fleet = observation.fleet.as_ref().ok();
+        let asked = sighting.zip(fleet).filter(|_| pool.workers.is_framework());
+        Actor {
+            connected,
+            agents: self.records(pool),
+            key_prefix: fleet.and_then(|fleet| fleet.agent_key_prefix.as_deref()),
+            last_look: asked.map(|(sighting, fleet)| LastLook { pool, sighting, fleet, memory }),
+            clock: &*self.clock,
+            deadline,
+            no_shrinking: None,
+            saw_work: false,
+        }
     }
 
     async fn record(&self, leased: &mut Leased<'_>, decision: &Decision) {
@@ -212,9 +254,20 @@ impl Engine {
         pool.dry_run || self.scratch.is_some()
     }
 
-    fn memory_store(&self) -> Arc<dyn headcount_store::Store> {
+    pub(crate) fn memory_store(&self) -> Arc<dyn headcount_store::Store> {
         self.scratch.clone().unwrap_or_else(|| self.store())
     }
+}
+
+/// Where the calls to a framework go, if the pool has one.
+pub(crate) fn place<'a>(
+    sighting: &'a Option<Sighting>,
+    observation: &'a Observation,
+    pool: &'a Pool,
+    records: &'a AgentBook,
+) -> Option<Place<'a>> {
+    let key_prefix = observation.fleet.as_ref().ok()?.agent_key_prefix.as_deref();
+    Some(Place { sighting: sighting.as_ref()?, records, pool: &pool.name, key_prefix })
 }
 
 /// One plan for each pool that is leased.

@@ -29,7 +29,7 @@ pub async fn pool(engine: &Engine, connected: &Connected, state_location: &State
     let now = engine.clock().now();
 
     let mut advice = Vec::from_iter(unreadable(pool, &peek).map(|(what, failure)| cannot_read(&what, failure)));
-    let Peek { observation, stored } = peek;
+    let Peek { observation, stored, .. } = peek;
     let state = stored.unwrap_or_default().state;
     advice.extend(partly_read(pool, &observation));
     advice.extend(of_queues.into_iter().flatten());

@@ -26,4 +26,4 @@ pub use pools::{pool, wait_target_pool};
 pub use replay::{Decision, replay, replay_budget, replay_watched};
 pub use run::{Instance, JobRecord, Run, Score};
 pub use trace::{Job, Layout, MAX_DAYS, MAX_JOBS, MAX_ROW_BYTES, MAX_TRACE_BYTES, Trace, TraceError, Unit};
-pub use world::{ReplayError, Setup};
+pub use world::{Agent, ReplayError, Setup};

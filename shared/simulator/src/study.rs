@@ -8,7 +8,7 @@ use headcount_core::{Billing, Workers};
 use serde::Serialize;
 
 use crate::peers::Peer;
-use crate::{Decision, ReplayError, Run, Score, Setup, Trace, replay_watched};
+use crate::{Agent, Decision, ReplayError, Run, Score, Setup, Trace, replay_watched};
 
 /// What all the replays of one study share.
 #[derive(Debug, Clone, Copy)]
@@ -75,10 +75,15 @@ impl Study<'_> {
         let PoolSettings { rule, min: Workers(min), max: Workers(max), slots, .. } = &**self.pool;
         let boot = Friendly(self.setup.boot);
         let slots = if slots.0 > 1 { format!(" of {slots}") } else { String::new() };
-        let agents = if self.pool.has_agents() { "with" } else { "without" };
+        let kind = match (self.pool.workers, self.setup.agent) {
+            (WorkerMode::Agent, Agent::Run) => "with agents".to_owned(),
+            (WorkerMode::Agent, Agent::Proxy) => "behind the SQS proxy".to_owned(),
+            (WorkerMode::Agent, Agent::Guard) => "with guards".to_owned(),
+            (workers, _) => format!("without agents ({})", workers.word()),
+        };
         let billed = if self.setup.billing == Billing::Hourly { "hour" } else { "second" };
         let rule = rule.kind();
-        format!("The {rule} rule; {min} to {max} workers{slots} {agents} agents, up in {boot}, billed by the {billed}")
+        format!("The {rule} rule; {min} to {max} workers{slots} {kind}, up in {boot}, billed by the {billed}")
     }
 
     /// The figures of the pool's own replay.

@@ -43,6 +43,7 @@ const PARAMETERS: &[Parameter] = &[
     of_pool("Workers", "workers", Form::Text),
     of_pool("Release", "release", Form::Text),
     of_pool("IdleTime", "idle_time", Form::Text),
+    of_pool("GracePeriod", "grace_period", Form::Text),
     of_pool("BootTime", "boot_time", Form::Text),
     of_pool("BootDeadline", "boot_deadline", Form::Text),
     of_pool("RoundToZones", "round_to_zones", Form::Toml),

@@ -59,7 +59,7 @@ pub(crate) async fn read_pools(
 async fn read_pool(engine: &Engine, connected: &Connected, has_policy: bool) -> (Feed, Vec<Failure>) {
     let mut tries = 1..;
     loop {
-        let Peek { observation, stored } = engine.peek(connected).await;
+        let Peek { observation, stored, .. } = engine.peek(connected).await;
         let unread = observation.queues.iter().filter_map(|queue| queue.as_ref().err());
         let mut failures: Vec<Failure> =
             unread.chain(observation.fleet.as_ref().err()).chain(stored.as_ref().err()).cloned().collect();

@@ -40,6 +40,11 @@ impl AgentBook {
         record(&update.write(&*self.0, key).await?.item)
     }
 
+    /// Makes the record that of a worker which has yet to come up.
+    pub async fn forget_report(&self, key: &str) -> Result<(), Failure> {
+        FORMAT.update().set::<Report>("report", None).write(&*self.0, key).await.map(drop)
+    }
+
     /// Returns whether the swap was won, and the record as it is now.
     pub async fn swap(&self, key: &str, swap: Swap) -> Result<(bool, AgentRecord), Failure> {
         let update = FORMAT.update().expect("drain", swap.from.as_ref()).set("drain", swap.to.as_ref());

@@ -61,7 +61,7 @@ impl World {
             stormy: true,
             troubled_until: Instant::now(),
             queues: queues.map(|queue| (queue.name.to_owned(), JobList::default())).collect(),
-            fleets: pools.keys().map(|name| (name.clone(), Fleet::new(scenario.platform))).collect(),
+            fleets: pools.keys().map(|name| (name.clone(), Fleet::new(scenario.mode, scenario.platform))).collect(),
             violations: Vec::new(),
             events: BTreeMap::new(),
             decisions: Vec::new(),

@@ -8,6 +8,7 @@ mod agent;
 mod checks;
 mod cloud;
 mod fleet;
+mod framework;
 mod network;
 mod operator;
 mod platform;

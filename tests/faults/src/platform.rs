@@ -8,15 +8,19 @@ use tokio::time::{Instant, sleep};
 use crate::Promise;
 use crate::checks::{self, Watch};
 use crate::cloud::{Cloud, World};
+use crate::framework::{self, Process};
 use crate::operator::Operations;
-use crate::scenario::Platform;
+use crate::scenario::{Mode, Platform};
 use crate::worker::Instance;
 
 const TURN: Duration = Duration::from_secs(5);
 pub const HOOK_TIMEOUT: Duration = Duration::from_secs(1800);
 pub const SHUTDOWN: Duration = Duration::from_secs(10);
+/// What a worker that finishes its jobs on the stop signal is given for them.
+pub const GRACE_PERIOD: Duration = Duration::from_secs(120);
 
 pub struct Fleet {
+    mode: Mode,
     pub platform: Platform,
     pub desired: u32,
     /// Counts the changes of `desired`, for platforms whose resize is a compare-and-swap.
@@ -24,6 +28,8 @@ pub struct Fleet {
     /// When the call was sent that lowered `desired`, if it was ours.
     pub lowered_by_us: Option<Instant>,
     pub instances: Vec<Instance>,
+    /// Of a framework.
+    pub processes: Vec<Process>,
     pub owner: Owner,
     pub controls: Option<Controls>,
     pub no_capacity_until: Option<Instant>,
@@ -38,9 +44,11 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(platform: Platform) -> Self {
+    pub fn new(mode: Mode, platform: Platform) -> Self {
         let has_mark = matches!(platform, Platform::Group | Platform::Deployment);
         Self {
+            mode,
+            processes: Vec::new(),
             platform,
             desired: 0,
             version: 0,
@@ -92,17 +100,24 @@ impl Fleet {
             owner: self.owner.clone(),
             controls: self.controls.clone(),
             launch_failure: self.lacks_capacity().then(|| "InsufficientInstanceCapacity".to_owned()),
+            grace_period: Some(GRACE_PERIOD),
             ..FleetReading::default()
         }
     }
 
     /// Termination ignores protection, and waits at the drain hook if there is one.
     pub fn terminate(&mut self, id: &str) {
-        let (state, wait) =
-            if self.has_hook() { (WorkerState::Leaving, HOOK_TIMEOUT) } else { (WorkerState::Out, SHUTDOWN) };
+        let is_graceful = self.mode == Mode::Graceful;
+        let (state, wait) = match self.has_hook() {
+            true => (WorkerState::Leaving, HOOK_TIMEOUT),
+            false => (WorkerState::Out, if is_graceful { GRACE_PERIOD } else { SHUTDOWN }),
+        };
         if let Some(instance) = self.instance(id).filter(|instance| instance.worker.is_live()) {
             instance.worker.state = state;
             instance.ends_at = Some(Instant::now() + wait);
+            if is_graceful {
+                instance.intake.set_open(false);
+            }
         }
     }
 
@@ -130,6 +145,7 @@ pub async fn reconcile_forever(world: World) {
             end_excess(&mut cloud, pool);
             launch_missing(&mut cloud, pool);
             move_lives_on(&world, &mut cloud, pool);
+            framework::turn(&mut cloud, pool, true);
         }
     }
 }
@@ -200,7 +216,9 @@ fn move_lives_on(world: &World, cloud: &mut Cloud, pool: &str) {
 
     for mut instance in std::mem::take(&mut fleet.instances) {
         let is_reclaimed = instance.spot_ends_at.is_some_and(|at| at <= cloud.now());
-        if !is_due(instance.ends_at) && !is_reclaimed {
+        let has_finished =
+            world.scenario.mode == Mode::Graceful && !instance.worker.is_live() && instance.jobs.is_empty();
+        if !is_due(instance.ends_at) && !is_reclaimed && !has_finished {
             instance.turn(world, cloud, pool);
             cloud.fleet(pool).instances.push(instance);
             continue;

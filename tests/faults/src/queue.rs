@@ -7,12 +7,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use headcount_agent_loop::jobs::{JobQueue, Message};
 use headcount_core::{Failure, QueueReading, Timestamp};
-use headcount_engine::{Queue, QueueExtras};
+use headcount_engine::{Framework, Queue, QueueExtras};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Promise;
 use crate::cloud::World;
+use crate::framework::RemoteFramework;
 
 const VISIBILITY: Duration = Duration::from_secs(60);
 /// With one kept at each turn of the cloud, a minute's worth.
@@ -57,8 +58,8 @@ enum State {
     Due(Instant),
     /// Received, and hidden until then.
     Hidden(Instant),
-    /// A worker that reads the queue itself has it.
-    Held,
+    /// A worker that reads the queue itself has had it since then.
+    Held(Instant),
     /// That worker has died, and only another can give it back.
     Abandoned,
     /// It has failed, and is hidden until tomorrow.
@@ -69,7 +70,7 @@ impl Job {
     fn waiting_since(&self) -> Option<Instant> {
         match self.state {
             State::Due(at) | State::Hidden(at) => (at <= Instant::now()).then_some(at),
-            State::Held | State::Abandoned | State::Parked => None,
+            State::Held(_) | State::Abandoned | State::Parked => None,
         }
     }
 
@@ -105,10 +106,14 @@ impl JobList {
                     running += 1;
                     counts.needs_worker = true;
                 }
-                State::Hidden(_) | State::Held | State::Parked => running += 1,
+                State::Held(since) => {
+                    running += 1;
+                    counts.longest_running = counts.longest_running.max(Some(since.elapsed()));
+                }
+                State::Hidden(_) | State::Parked => running += 1,
             }
         }
-        QueueReading { running: Some(running), ..counts }
+        QueueReading { running: Some(running), finished: Some(u64::from(self.sent) - self.jobs.len() as u64), ..counts }
     }
 
     pub fn remember_counts(&mut self, broker_needs_worker: bool) {
@@ -144,7 +149,7 @@ impl JobList {
     /// For a worker that reads the queue itself: the first job that it may run, which it holds until it says otherwise.
     pub fn take(&mut self) -> Option<u32> {
         let (&id, job) = self.jobs.iter_mut().find(|(_, job)| job.waiting_since().is_some())?;
-        job.state = State::Held;
+        job.state = State::Held(Instant::now());
         Some(id)
     }
 
@@ -209,9 +214,14 @@ impl Queue for RemoteQueue {
             // The rival's queues are not among the cloud's.
             let Some(queue) = cloud.queues.get(&name) else { return Ok(QueueReading::counts(0, 0)) };
             let old = age.and_then(|age| queue.old_counts.get(age).cloned());
-            Ok(old.unwrap_or_else(|| queue.counts(cloud.scenario.broker_needs_worker)))
+            let counts = old.unwrap_or_else(|| queue.counts(cloud.scenario.broker_needs_worker));
+            Ok(QueueReading { finished: counts.finished.filter(|_| cloud.scenario.broker_has_counter), ..counts })
         });
         read.await
+    }
+
+    fn framework(&self) -> Option<Arc<dyn Framework>> {
+        Some(Arc::new(RemoteFramework { world: self.world.clone(), queue: self.name.clone() }))
     }
 }
 

@@ -14,10 +14,24 @@ pub enum Mode {
     Unknown,
     Interruptible,
     SelfProtecting,
+    Sidekiq,
+    Celery,
+    Rq,
+    Graceful,
 }
 
 impl Mode {
-    pub const ALL: [Self; 5] = [Self::Run, Self::Guard, Self::Unknown, Self::Interruptible, Self::SelfProtecting];
+    pub const ALL: [Self; 9] = [
+        Self::Run,
+        Self::Guard,
+        Self::Unknown,
+        Self::Interruptible,
+        Self::SelfProtecting,
+        Self::Sidekiq,
+        Self::Celery,
+        Self::Rq,
+        Self::Graceful,
+    ];
 
     /// Seeds take the modes in turn.
     pub fn of(seed: u64) -> Self {
@@ -28,12 +42,20 @@ impl Mode {
         matches!(self, Self::Run | Self::Guard)
     }
 
+    pub fn is_framework(self) -> bool {
+        matches!(self, Self::Sidekiq | Self::Celery | Self::Rq)
+    }
+
     fn setting(self) -> &'static str {
         match self {
             Self::Run | Self::Guard => "agent",
             Self::Unknown => "unknown",
             Self::Interruptible => "interruptible",
             Self::SelfProtecting => "self-protecting",
+            Self::Sidekiq => "sidekiq",
+            Self::Celery => "celery",
+            Self::Rq => "rq",
+            Self::Graceful => "graceful",
         }
     }
 }
@@ -58,6 +80,10 @@ pub struct Scenario {
     pub acknowledges_first: bool,
     /// As in Redis, only a live worker recovers an abandoned job or begins a delayed one.
     pub broker_needs_worker: bool,
+    /// The broker counts the jobs that have ended.
+    pub broker_has_counter: bool,
+    /// The framework's processes give host names that the fleet does not know.
+    pub hosts_differ: bool,
     /// Clocks are set back or jump ahead, and agents' clocks are off by up to an hour.
     pub wild_clocks: bool,
     /// The platform refuses any size above this.
@@ -106,7 +132,7 @@ impl Scenario {
             _ => Platform::Group,
         };
         // Elsewhere the docs tell users that such workers lose jobs. On a group, `unknown` has the CPU veto.
-        let may_acknowledge_first = matches!(mode, Mode::Guard | Mode::SelfProtecting)
+        let may_acknowledge_first = matches!(mode, Mode::Guard | Mode::SelfProtecting | Mode::Celery)
             || (mode == Mode::Unknown && platform == Platform::Group);
         let pool = |name: &str, queues: &str, rng: &mut Rng| pool(name, queues, mode, platform, rng);
         let has_profile = mode.has_agents() && platform == Platform::Group && rng.u8(..3) == 0;
@@ -131,6 +157,8 @@ impl Scenario {
             platform,
             acknowledges_first: may_acknowledge_first && rng.bool(),
             broker_needs_worker: mode != Mode::Run && rng.u8(..3) == 0,
+            broker_has_counter: rng.bool(),
+            hosts_differ: mode == Mode::Sidekiq && rng.u8(..8) == 0,
             // A profile's periods are only as sharp as the clocks.
             wild_clocks: !has_profile && rng.u8(..4) == 0,
             largest_size: if platform == Platform::Numbered && rng.bool() { 4 } else { u32::MAX },
@@ -138,6 +166,11 @@ impl Scenario {
             config: parse(&text),
             text,
         }
+    }
+
+    /// Whether the scaler is told who is busy, and who has come up.
+    pub fn has_reports(&self) -> bool {
+        self.mode.has_agents() || (self.mode.is_framework() && !self.hosts_differ)
     }
 
     /// The same fleets, with queues that are always empty.

@@ -19,11 +19,24 @@ const HOUSEKEEPING: Duration = Duration::from_secs(10);
 pub struct Intake {
     is_open: Arc<AtomicBool>,
     jobs: Arc<AtomicU32>,
+    finished: Arc<AtomicU32>,
 }
 
 impl Intake {
     pub fn open() -> Self {
         Self { is_open: Arc::new(true.into()), ..Self::default() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Relaxed)
+    }
+
+    pub fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, Ordering::Relaxed);
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.finished.load(Ordering::Relaxed).into()
     }
 }
 
@@ -58,7 +71,7 @@ async fn keep_house(machine: &Machine, intake: &Intake, queue: &str) {
     }
     loop {
         sleep(HOUSEKEEPING).await;
-        if intake.is_open.load(Ordering::Relaxed) {
+        if intake.is_open() {
             machine.world.lock().queue(queue).restore();
         }
     }
@@ -91,7 +104,7 @@ impl<'a> Delivery<'a> {
         let mut cloud = machine.world.lock();
         // A group refuses protection to an instance that it is ending, which then takes no job.
         let can_protect = machine.instance(&mut cloud)?.worker.is_live() || scenario.mode != Mode::SelfProtecting;
-        if !intake.is_open.load(Ordering::Relaxed) || !can_protect {
+        if !intake.is_open() || !can_protect {
             return None;
         }
         let id = cloud.queue(queue).take()?;
@@ -108,6 +121,7 @@ impl<'a> Delivery<'a> {
     async fn run(mut self) {
         sleep(self.takes).await;
         self.has_ended = true;
+        self.intake.finished.fetch_add(1, Ordering::Relaxed);
     }
 }
 

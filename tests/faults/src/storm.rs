@@ -103,7 +103,7 @@ fn break_instance(cloud: &mut Cloud, pool: &str) {
         let until = cloud.lasting(1.0, 500.0);
         cloud.fleet(pool).instances[index].crash(until);
         "crashes"
-    } else if cloud.scenario.mode.has_agents() && cloud.fault("agent cut off from the store", 0.01) {
+    } else if cloud.scenario.has_reports() && cloud.fault("agent cut off from the store", 0.01) {
         cloud.fleet(pool).instances[index].cut_off_until = Some(cloud.lasting(1.0, 500.0));
         "is cut off from the store"
     } else if is_group && cloud.fault("Spot loss", 0.01) {

@@ -9,6 +9,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::cloud::{Cloud, World};
+use crate::framework::Process;
 use crate::scenario::{Mode, Platform};
 use crate::{agent, checks, stock};
 
@@ -24,6 +25,9 @@ pub struct Instance {
     pub worked_at: Option<Instant>,
     /// When its program first started.
     pub came_up: Option<Instant>,
+    /// When it last did, and whether it takes jobs.
+    pub started: Option<Instant>,
+    pub intake: stock::Intake,
     pub ends_at: Option<Instant>,
     pub spot_ends_at: Option<Timestamp>,
     /// When its group will end it for being unhealthy.
@@ -58,8 +62,8 @@ impl Instance {
         };
         let mut starts_at = Some(Instant::now() + cloud.between(15.0, 60.0));
         // With no agent, a dead worker beside an abandoned job looks just like a live one that runs it.
-        let may_be_dead = cloud.scenario.mode.has_agents()
-            || !(cloud.scenario.broker_needs_worker || cloud.fleet(pool).had_dead_worker);
+        let may_be_dead =
+            cloud.scenario.has_reports() || !(cloud.scenario.broker_needs_worker || cloud.fleet(pool).had_dead_worker);
         if cloud.scenario.platform != Platform::Group {
             // These platforms say what is wrong, and try again until it is mended.
             if cloud.fault("worker that cannot start", 0.06) {
@@ -78,6 +82,8 @@ impl Instance {
             jobs: Vec::new(),
             worked_at: None,
             came_up: None,
+            started: None,
+            intake: stock::Intake::default(),
             ends_at: None,
             spot_ends_at: None,
             replaced_at: None,
@@ -91,6 +97,16 @@ impl Instance {
 
     pub fn is_at_work(&self) -> bool {
         self.worker.is_live() && self.program.is_some() && !self.is_cut_off()
+    }
+
+    pub fn has_program(&self) -> bool {
+        self.program.is_some()
+    }
+
+    /// Its program ends, and nothing starts it again.
+    pub fn stop_for_good(&mut self) {
+        self.crash(Instant::now());
+        self.starts_at = None;
     }
 
     pub fn never_comes_up(&self) -> bool {
@@ -111,16 +127,23 @@ impl Instance {
 
     /// Moves its life on.
     pub fn turn(&mut self, world: &World, cloud: &mut Cloud, pool: &str) {
-        if self.program.is_none() && self.starts_at.is_some_and(|at| at <= Instant::now()) {
+        let is_shutting_down = world.scenario.mode == Mode::Graceful && !self.worker.is_live();
+        if self.program.is_none() && !is_shutting_down && self.starts_at.is_some_and(|at| at <= Instant::now()) {
             let machine = Machine {
                 world: world.clone(),
                 pool: pool.to_owned(),
                 id: self.worker.id.clone(),
                 joined: self.joined,
             };
+            self.started = Some(Instant::now());
+            self.intake = stock::Intake::open();
+            if world.scenario.mode.is_framework() {
+                let process = Process::start(machine.clone(), self.intake.clone(), cloud);
+                cloud.fleet(pool).processes.push(process);
+            }
             self.program = Some(match world.scenario.mode {
                 Mode::Run | Mode::Guard => agent::start(machine, cloud, Arc::clone(&self.clock)),
-                _ => world.spawn(stock::work(machine, stock::Intake::open())),
+                _ => world.spawn(stock::work(machine, self.intake.clone())),
             });
             self.came_up.get_or_insert(Instant::now());
             self.worker.trouble.take_if(|_| self.replaced_at.is_none());

@@ -7,10 +7,10 @@ use headcount_faults::{Handshake, Mode, Promise, Violation, run, run_all};
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    let found = run_all(0..400, Handshake::On);
+    let found = run_all(0..540, Handshake::On);
     let violations: Vec<String> = found.violations.iter().map(Violation::to_string).collect();
     assert!(violations.is_empty(), "{}", violations.join("\n"));
-    assert_eq!(found.seeds.len(), 17, "every mode runs on every platform that it can: {:?}", found.seeds);
+    assert_eq!(found.seeds.len(), 33, "every mode runs on every platform that it can: {:?}", found.seeds);
     for event in [
         "release",
         "batch of releases",
@@ -31,6 +31,10 @@ fn no_seed_breaks_a_promise() {
         "tick of a second daemon",
         "call that landed very late",
         "scaler crash",
+        "process told to stop",
+        "process told to resume",
+        "process exited at our word",
+        "busy worker stopped, with its grace period",
     ] {
         assert!(found.events.get(event).is_some_and(|&count| count >= 20), "too few of {event:?}: {:?}", found.events);
     }
@@ -38,7 +42,7 @@ fn no_seed_breaks_a_promise() {
 
 #[test]
 fn without_the_handshake_the_race_is_found_under_both_agents() {
-    let found = run_all(0..50, Handshake::Off);
+    let found = run_all(0..90, Handshake::Off);
     for mode in [Mode::Run, Mode::Guard] {
         let is_race = |violation: &Violation| violation.mode == mode && violation.promise == Promise::BusyWorker;
         assert!(found.violations.iter().any(is_race), "{mode:?}: {:?}", found.violations);

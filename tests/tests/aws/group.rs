@@ -71,7 +71,8 @@ async fn a_marketplace_image_is_taken_as_hourly() {
 async fn labels_are_fresh_or_absent() {
     let rig = Rig::with_group(1).await;
     let fleet = rig.asg();
-    let worker = async || fleet.observe(FleetExtras { labels: true }).await.unwrap().workers.remove(0);
+    let worker =
+        async || fleet.observe(FleetExtras { labels: true, ..FleetExtras::default() }).await.unwrap().workers.remove(0);
     let id = worker().await.id;
     let tag = aws_sdk_ec2::types::Tag::builder().key("Name").value("ui-1").build();
     rig.account.ec2.client().create_tags().resources(&*id).tags(tag).send().await.unwrap();

@@ -19,7 +19,8 @@ pub(super) async fn advice(queue: &Located, pool: &Pool, visibility: Option<Dura
     let harm = match pool.workers {
         WorkerMode::Unknown => "it then looks quiet while a job runs, and a release loses that job",
         WorkerMode::Interruptible => "a job that is cut off is then lost, not delivered again",
-        WorkerMode::Agent | WorkerMode::SelfProtecting => return None,
+        WorkerMode::Graceful => "its jobs cannot be seen, and one that outlasts the grace period is lost",
+        _ => return None,
     };
     let mut signs = Vec::new();
     if queue.name().to_lowercase().contains("celery") {

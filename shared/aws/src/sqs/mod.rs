@@ -61,7 +61,7 @@ impl QueueSettings for SqsQueue {
             can_be_sampled: !is_fifo(&self.url),
             hides_denial: true,
             has_billed_readings: true,
-            is_local: false,
+            ..QueueAbilities::default()
         }
     }
 

@@ -57,7 +57,7 @@ pub(super) fn summarize_fleet(summary: &mut Summary, facts: &Facts, limits: &Lim
     summary.booting = census.booting.0;
     summary.draining = census.draining.0;
     summary.not_working = census.not_working().0;
-    if facts.job_signal.is_reported() {
+    if facts.knows_who_is_busy() {
         summary.idle = Some(census.idle.0);
     } else if load.is_complete {
         summary.idle = Some((census.ready + facts.unlisted() - facts.workers_for(load.running)).0);

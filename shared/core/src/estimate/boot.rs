@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::clock::NEAR;
 use crate::model::ewma::Ewma;
 use crate::model::time::{after, apart, since};
-use crate::observe::{Facts, Records};
+use crate::observe::{Facts, IdleProof, Records};
 
 /// The weight of each new boot in the mean and the deviation.
 const WEIGHT: f64 = 1.0 / 8.0;
@@ -36,6 +36,8 @@ impl BootTime {
         self.counted_to = self.counted_to.min(after(facts.now, NEAR));
         match facts.records {
             Records::NotUsed => self.learn_from_counts(facts),
+            // A guard reports before its worker's program has loaded.
+            _ if facts.idle_proof == IdleProof::StopSignal => self.learn_from_counts(facts),
             Records::Read | Records::Unreadable => self.learn_from_reports(facts),
         }
     }
@@ -47,8 +49,10 @@ impl BootTime {
             let (Some(launched), Some(report)) = (worker.launched, &worker.agent.report) else { continue };
             // A worker that is back from a warm pool may still show the report of its last life.
             let is_new = report.ready_at > counted_to && report.ready_at >= launched;
+            // A worker from before the pool had agents may have been given its own long after it came up.
+            let is_whole = facts.reports_since.is_some_and(|since| after(launched, NEAR) >= since);
             // An agent whose clock is far from ours cannot time a boot against its launch.
-            if is_new && apart(report.at, facts.now) <= NEAR {
+            if is_new && is_whole && apart(report.at, facts.now) <= NEAR {
                 self.record(since(launched, report.ready_at), facts.pool.boot_deadline);
                 self.counted_to = self.counted_to.max(report.ready_at);
             }

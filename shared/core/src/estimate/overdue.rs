@@ -6,15 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::{Backlog, Cohort};
-use super::meter::{Meter, deletions_per_s};
+use super::meter::Meter;
 use crate::model::time::since;
 use crate::model::{AgeSource, Jobs, OldestAge};
 use crate::observe::Facts;
 
 /// A fleet that has only just begun to run jobs has this long to show that they are short.
 const FIRST_JOBS: Duration = Duration::from_secs(60);
-/// An age that is only a bound comes from a metric, which may be this old.
-const AGE_METRIC_DELAY: Duration = Duration::from_secs(240);
 /// Reading the queues and the fleet takes no longer than this.
 const READING_TIME: Duration = Duration::from_secs(12);
 /// Where jobs come and go at random, the count swings by about the square root of the number that start. The smaller
@@ -48,7 +46,7 @@ pub(super) fn observe(facts: &Facts, work_is_hidden: bool, memory: &mut Option<O
     overdue.idle_at = if is_idle { Some(facts.now) } else { overdue.idle_at.map(|at| at.min(facts.now)) };
 
     // Agents' counts are fresher than the queue's rate.
-    let rate = if facts.job_signal.is_reported() { 0.0 } else { deletions_per_s(facts) };
+    let rate = if facts.job_signal.is_reported() { 0.0 } else { facts.observation.deletions_per_s(facts.now) };
     let by_rate = facts.load.waiting.as_f64() - rate * max_wait.as_secs_f64();
     let by_counts = overdue.backlog.jobs_aged(|age_s| age_s >= max_wait.as_secs_f64());
     if by_rate <= 0.0 || (by_counts > 0.0 && all_are_younger(facts, max_wait)) {
@@ -67,7 +65,7 @@ fn has_exact_age(facts: &Facts) -> bool {
 }
 
 fn all_are_younger(facts: &Facts, max_wait: Duration) -> bool {
-    let delay = if has_exact_age(facts) { Duration::ZERO } else { AGE_METRIC_DELAY };
+    let delay = if has_exact_age(facts) { Duration::ZERO } else { OldestAge::DELAY };
     facts.age.source != AgeSource::Waiting && facts.age.oldest + delay < max_wait
 }
 
@@ -83,7 +81,7 @@ impl Overdue {
         let waiting = facts.load.waiting.as_f64();
         let before = self.backlog.jobs();
         let rise = waiting - before;
-        let started = match self.meter.read(facts.job_signal.tally()) {
+        let started = match self.meter.read(facts.job_signal, facts.running()) {
             Some(delta) => delta.started,
             None if before == 0.0 => 0.0,
             None => self.starts_from_swings(rise.round() as i64),

@@ -76,6 +76,8 @@ pub enum Proof {
     Drained(Drain),
     /// Its agent has never reported, so has taken no job: commit a drain, provided that it still has not.
     NeverReported,
+    /// It will finish its jobs after the stop signal.
+    Graceful,
     /// The user allows jobs to be cut off.
     Interruptible,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::observation::QueueExtras;
-use super::spec::{ItemAge, Pool, Rule, WaitTarget};
+use super::spec::{ItemAge, Pool, Rule, WaitTarget, WorkerMode};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(600);
 
@@ -49,12 +49,13 @@ impl<'a> RuleTraits<'a> {
 }
 
 impl QueueExtras {
-    /// What the pool's rule uses at every tick.
+    /// What the pool uses at every tick.
     pub fn for_pool(pool: &Pool) -> Self {
         let rule = RuleTraits::of(&pool.rule);
+        let times_jobs = pool.workers == WorkerMode::Graceful;
         Self {
-            age: rule.age.is_some(),
-            rates: rule.traffic.is_some() && !pool.has_agents(),
+            age: rule.age.is_some() || times_jobs,
+            rates: times_jobs || (rule.traffic.is_some() && !pool.has_agents()),
             sample: rule.age.is_some_and(ItemAge::samples),
         }
     }

@@ -51,6 +51,12 @@ pub struct ServiceLevel {
     pub p95_wait_s: Option<f64>,
     /// Their share that started within the target, from 0 to 1.
     pub on_target: Option<f64>,
+    /// No agent has timed the waits, so both figures are worked out from counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub waits_are_estimated: bool,
+    /// Nothing counts the jobs that end, so the job time is too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub job_time_is_estimated: bool,
     /// Paid for and not used, since the last tick.
     pub idle_worker_hours: f64,
     /// The mean job time, as learned.

@@ -10,7 +10,7 @@ use super::quiet::Quiet;
 use super::signals::{IdleProof, JobSignal, Records};
 use super::slot_scale::SlotScale;
 use crate::model::spec::Pool;
-use crate::model::{FleetReading, Jobs, Observation, QueueReading, Reason, RuleTraits, Victims, Workers};
+use crate::model::{FleetReading, Jobs, Observation, Obstacle, QueueReading, Reason, RuleTraits, Victims, Workers};
 
 pub(crate) struct Facts<'a> {
     pub pool: &'a Pool,
@@ -28,11 +28,17 @@ pub(crate) struct Facts<'a> {
     pub slots: SlotScale,
     pub records: Records,
     pub idle_proof: IdleProof,
+    /// Why a stopped worker cannot be trusted to finish its jobs.
+    pub grace_too_short: Option<Obstacle>,
+    /// Since when the pool's workers have been expected to report.
+    pub reports_since: Option<Timestamp>,
     pub job_signal: JobSignal<'a>,
     /// The agents have just turned out to be guards, so their zeros were no count of jobs.
     pub found_guards: bool,
     /// Messages that the queues count as running and that no agent holds.
     pub unheld: Jobs,
+    /// Those, and the others that the queues count as running although they take no live worker's slot.
+    pub not_on_live_workers: Jobs,
     /// Why the fleet's size and settings must be left alone.
     pub hands_off: Option<Reason>,
 }
@@ -78,7 +84,7 @@ impl<'a> Facts<'a> {
 
     /// Jobs running: those that agents report, and those that they may have yet to.
     pub fn running(&self) -> Jobs {
-        (self.load.running - self.unheld).max(self.census.reported_jobs)
+        (self.load.running - self.not_on_live_workers).max(self.census.reported_jobs)
     }
 
     /// The workers that run this many jobs at once.
@@ -88,12 +94,20 @@ impl<'a> Facts<'a> {
 
     /// Whether [`Self::running`] means anything.
     pub fn sees_running(&self) -> bool {
-        self.job_signal.is_reported() || !self.load.hides_running
+        self.knows_who_is_busy() || !self.load.hides_running
+    }
+
+    /// Whether each worker's report says how many jobs it has.
+    pub fn knows_who_is_busy(&self) -> bool {
+        self.records == Records::Read && self.idle_proof != IdleProof::StopSignal
     }
 
     /// Whether a job may be running on a worker that does not report it. That may have taken an unheld message, too.
     pub fn may_have_unreported_jobs(&self) -> bool {
-        !self.load.is_complete || self.load.may_be_busy || self.load.running > self.census.reported_jobs
+        !self.load.is_complete
+            || self.load.may_be_busy
+            || self.observation.framework.unmatched_may_be_busy
+            || self.load.running > self.census.reported_jobs
     }
 
     /// Whether a drain can be asked for, and its answer read, in this tick.

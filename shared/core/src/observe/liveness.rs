@@ -42,11 +42,12 @@ struct Followed {
 }
 
 impl Liveness {
-    /// Takes in a reading whose workers have their records, if the pool has agents.
+    /// `has_records`: each worker that is up should have a report.
     pub fn observe(
         &mut self,
         pool: &Pool,
         fleet: &FleetReading,
+        has_records: bool,
         boot_time: Duration,
         last_tick: Option<Timestamp>,
         now: Timestamp,
@@ -57,7 +58,7 @@ impl Liveness {
         let long_boot = (2 * boot_time).min(pool.boot_deadline / 2);
         let known = std::mem::take(&mut self.down_since);
         for worker in fleet.live_workers() {
-            let has_reported = !pool.has_agents() || self.own_report(worker).is_some();
+            let has_reported = !has_records || self.own_report(worker).is_some();
             let is_up = worker.state == WorkerState::InService && has_reported;
             if is_up || is_young(worker, long_boot, now) || self.down_since.len() >= MOST_FOLLOWED {
                 continue;

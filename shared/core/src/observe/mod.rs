@@ -3,12 +3,15 @@
 mod age;
 mod census;
 mod facts;
+mod lingering;
 mod liveness;
 mod load;
+mod long_jobs;
 mod member;
 mod quiet;
 mod signals;
 mod slot_scale;
+mod tick;
 mod unheld;
 
 use std::time::Duration;
@@ -17,19 +20,21 @@ pub(crate) use age::Age;
 pub(crate) use census::Census;
 pub(crate) use facts::Facts;
 use jiff::Timestamp;
+use lingering::Lingering;
 use liveness::Liveness;
 pub(crate) use load::{LaneLoad, Load};
+use long_jobs::LongJobs;
 use member::Classifier;
 pub(crate) use member::{Member, Status};
 pub(crate) use quiet::{QUIET_TIME, Quiet};
 use serde::{Deserialize, Serialize};
 pub(crate) use signals::{IdleProof, JobSignal, Records};
 use slot_scale::SlotScale;
+pub(crate) use tick::Tick;
 use unheld::Unheld;
 
 use crate::model::clock::no_later_than;
-use crate::model::spec::Pool;
-use crate::model::{FleetReading, InFlight, Jobs, Observation, Reason, RuleTraits, is_default};
+use crate::model::{FleetReading, InFlight, Jobs, Reason, RuleTraits, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,7 +44,7 @@ pub struct ObserveMemory {
     pub waiting_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) quiet: Option<Quiet>,
-    /// When the pool first expected agents. A worker from before then has the boot deadline to report.
+    /// When the pool first expected reports. A worker from before then has the boot deadline to report.
     #[serde(skip_serializing_if = "is_default")]
     agents_since: Option<Timestamp>,
     /// Some of the agents are guards.
@@ -49,15 +54,10 @@ pub struct ObserveMemory {
     unheld: Option<Unheld>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) liveness: Liveness,
-}
-
-/// One tick of one pool.
-#[derive(Clone, Copy)]
-pub(crate) struct Tick<'a> {
-    pub pool: &'a Pool,
-    pub observation: &'a Observation,
-    pub now: Timestamp,
-    pub last_tick: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    long_jobs: LongJobs,
+    #[serde(skip_serializing_if = "is_default")]
+    lingering: Lingering,
 }
 
 /// What can be known even while the fleet cannot be read.
@@ -78,6 +78,9 @@ pub(crate) fn queues(tick: Tick, memory: &mut ObserveMemory) -> QueueFacts {
     match (&observation.fleet, &observation.work) {
         (Err(failure), _) => reasons.push(Reason::FleetUnreadable { failure: failure.clone() }),
         (_, Some(Err(failure))) => reasons.push(Reason::AgentsUnreadable { failure: failure.clone() }),
+        (_, None) => {
+            reasons.extend(observation.framework.unmatched_host.clone().map(|host| Reason::Unmatched { host }))
+        }
         _ => {}
     }
     QueueFacts { load, age, reasons }
@@ -95,9 +98,9 @@ pub(crate) fn fleet<'a>(
 ) -> Facts<'a> {
     let Tick { pool, observation, now, last_tick } = tick;
     let records = Records::of(pool, observation);
-    memory.agents_since = pool.has_agents().then(|| memory.agents_since.unwrap_or(now));
+    memory.agents_since = pool.has_reports().then(|| memory.agents_since.unwrap_or(now));
     if records != Records::Unreadable {
-        memory.liveness.observe(pool, fleet, usual_boot, last_tick, now);
+        memory.liveness.observe(pool, fleet, records == Records::Read, usual_boot, last_tick, now);
     }
     let classifier = Classifier {
         pool,
@@ -114,11 +117,22 @@ pub(crate) fn fleet<'a>(
     // A guard whose worker has stopped reports no job, as an idle agent does. So only a sure sign changes this.
     let had_guards = memory.has_guards;
     memory.has_guards = pool.has_agents() && (census.guards.any() || (had_guards && census.runners.is_zero()));
-    if records == Records::NotUsed {
+    if !pool.has_agents() {
         memory.unheld = None;
     } else if records == Records::Read && load.is_complete {
         let all_count = census.uncounted.is_zero() && !memory.has_guards;
         memory.unheld = Unheld::observe(memory.unheld, load.running - census.reported_jobs, all_count, now);
+    }
+
+    let idle_proof = IdleProof::of(pool, records, memory.has_guards);
+    let mut grace_too_short = None;
+    let mut elsewhere = memory.unheld.map_or(Jobs::ZERO, |unheld| unheld.messages);
+    if idle_proof == IdleProof::Graceful {
+        grace_too_short = memory.long_jobs.observe(tick, fleet, &load);
+        elsewhere = memory.lingering.jobs(fleet, now);
+    } else if records == Records::Read && !pool.has_agents() && observation.framework.unmatched_host.is_none() {
+        // A framework knows what runs. Its queue also counts the jobs that a worker has only fetched ahead.
+        elsewhere = load.running;
     }
 
     Facts {
@@ -132,10 +146,13 @@ pub(crate) fn fleet<'a>(
         quiet: memory.quiet,
         slots: SlotScale::new(pool.slots, load.slot_cap, &members),
         records,
-        idle_proof: IdleProof::of(pool, memory.has_guards),
+        idle_proof,
+        grace_too_short,
+        reports_since: memory.agents_since,
         job_signal: JobSignal::of(pool, observation, &load, memory.has_guards),
         found_guards: memory.has_guards && !had_guards,
         unheld: memory.unheld.map_or(Jobs::ZERO, |unheld| unheld.messages),
+        not_on_live_workers: elsewhere,
         hands_off: reason_to_leave_alone(tick, fleet),
         load,
         members,

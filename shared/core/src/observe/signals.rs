@@ -9,10 +9,14 @@ use crate::model::spec::{Pool, WorkerMode};
 /// How we know that a worker may go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IdleProof {
-    /// Its agent stops intake, and confirms that it holds no job. A drain can be cancelled at no cost.
+    /// Its agent or its framework stops intake, and confirms that it holds no job. A drain can be cancelled at no cost.
     Handshake,
     /// The same handshake, with a guard that signals its worker to stop. The signal cannot be taken back.
     StopSignal,
+    /// Its framework stops intake for good, and then says that it holds no job.
+    FinalStop,
+    /// It finishes its jobs after the fleet's stop signal, if they are short enough.
+    Graceful,
     /// It drops its own protection, and the fleet ends it.
     SelfProtected,
     /// The queues have shown no job for a while.
@@ -22,10 +26,13 @@ pub(crate) enum IdleProof {
 }
 
 impl IdleProof {
-    pub(super) fn of(pool: &Pool, has_guards: bool) -> Self {
+    pub(super) fn of(pool: &Pool, records: Records, has_guards: bool) -> Self {
         match pool.workers {
+            mode if mode.is_framework() && records == Records::NotUsed => Self::Quiet,
+            mode if mode.stop_is_final() => Self::FinalStop,
             WorkerMode::Agent if has_guards => Self::StopSignal,
-            WorkerMode::Agent => Self::Handshake,
+            WorkerMode::Agent | WorkerMode::Sidekiq | WorkerMode::Celery | WorkerMode::Rq => Self::Handshake,
+            WorkerMode::Graceful => Self::Graceful,
             WorkerMode::SelfProtecting => Self::SelfProtected,
             WorkerMode::Unknown => Self::Quiet,
             WorkerMode::Interruptible => Self::NotNeeded,
@@ -34,7 +41,7 @@ impl IdleProof {
 
     /// Whether a busy worker can be told to finish its jobs and take no more.
     pub fn is_by_drain(self) -> bool {
-        matches!(self, Self::Handshake | Self::StopSignal)
+        matches!(self, Self::Handshake | Self::StopSignal | Self::FinalStop)
     }
 }
 
@@ -45,7 +52,9 @@ pub(crate) enum JobSignal<'a> {
     Reported(&'a Tally),
     /// They do, but their records cannot be read just now.
     ReportsMissing,
-    /// The queues count the running jobs.
+    /// The broker or the framework counts the jobs that have ended, and this is its total.
+    Counters(u64),
+    /// The queues count the running jobs, and no more.
     CountsOnly,
     /// A job vanishes when a worker takes it, as from a Redis list.
     Hidden,
@@ -58,14 +67,14 @@ impl<'a> JobSignal<'a> {
             Some(Ok(tally)) if agents_run_jobs => Self::Reported(tally),
             _ if agents_run_jobs => Self::ReportsMissing,
             _ if load.hides_running => Self::Hidden,
-            _ => Self::CountsOnly,
+            _ => observation.finished().map_or(Self::CountsOnly, Self::Counters),
         }
     }
 
     pub fn tally(self) -> Option<&'a Tally> {
         match self {
             Self::Reported(tally) => Some(tally),
-            Self::ReportsMissing | Self::CountsOnly | Self::Hidden => None,
+            Self::ReportsMissing | Self::Counters(_) | Self::CountsOnly | Self::Hidden => None,
         }
     }
 
@@ -73,25 +82,26 @@ impl<'a> JobSignal<'a> {
         self.tally().is_some()
     }
 
-    /// Whether there are only the queues to go by, and not just for now.
+    /// Whether there are only the queues' counts to go by, and not just for now.
     pub fn is_inferred(self) -> bool {
         matches!(self, Self::CountsOnly | Self::Hidden)
     }
 }
 
-/// Whether this tick has the agents' records.
+/// Whether this tick has the workers' records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Records {
     Read,
     Unreadable,
-    /// The pool has no agents.
+    /// The pool has no agents, and no framework whose processes match its workers.
     NotUsed,
 }
 
 impl Records {
     pub(super) fn of(pool: &Pool, observation: &Observation) -> Self {
         match observation.work {
-            _ if !pool.has_agents() => Self::NotUsed,
+            _ if !pool.has_reports() => Self::NotUsed,
+            None if !pool.has_agents() => Self::NotUsed,
             Some(Ok(_)) => Self::Read,
             _ => Self::Unreadable,
         }

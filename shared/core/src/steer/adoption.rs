@@ -77,7 +77,7 @@ pub(super) fn keep_up(facts: &Facts, adoption: &mut Option<Adoption>) -> Vec<Act
             actions.push(configure(Control::ProtectNew(true)));
         }
         // Deleting the hook would let go of the workers that it holds.
-        let needs_hook = facts.idle_proof.is_by_drain() || (controls.drain_hook && census.leaving.any());
+        let needs_hook = facts.pool.has_reports() || (controls.drain_hook && census.leaving.any());
         if controls.drain_hook != needs_hook {
             actions.push(configure(Control::DrainHook(needs_hook)));
         }

@@ -46,6 +46,7 @@ pub(crate) fn leave_alone(facts: &Facts, reason: &Reason, in_flight: &InFlight, 
     memory.expected_size = None;
     let mut steering = Steering { reasons: vec![reason.clone()], ..Steering::default() };
     if !matches!(reason, Reason::OtherOwner { .. }) {
+        release::withdraw_expired(facts, &mut memory.release, &mut steering);
         serve_agents(facts, in_flight, &mut steering);
     }
     steering
@@ -56,7 +57,7 @@ fn serve_agents(facts: &Facts, in_flight: &InFlight, steering: &mut Steering) {
     if facts.records != Records::Unreadable {
         leaving::plan(facts, steering);
     }
-    if facts.records == Records::Read {
+    if facts.records == Records::Read && facts.pool.has_agents() {
         steering.actions.extend(grants::plan(facts, in_flight));
     }
 }

@@ -69,8 +69,8 @@ pub fn actions(pool: &Pool) -> Vec<&'static str> {
     let by_mode: &[&str] = match pool.workers {
         WorkerMode::SelfProtecting => &[],
         WorkerMode::Interruptible => &[TERMINATE, PROTECT, UPDATE_GROUP],
-        WorkerMode::Unknown => &[TERMINATE, PROTECT, UPDATE_GROUP, cloudwatch::GET_DATA],
-        WorkerMode::Agent => {
+        WorkerMode::Unknown | WorkerMode::Graceful => &[TERMINATE, PROTECT, UPDATE_GROUP, cloudwatch::GET_DATA],
+        WorkerMode::Agent | WorkerMode::Sidekiq | WorkerMode::Celery | WorkerMode::Rq => {
             &[TERMINATE, PROTECT, UPDATE_GROUP, DESCRIBE_HOOKS, PUT_HOOK, DELETE_HOOK, EXTEND_HOOK, COMPLETE_HOOK]
         }
     };

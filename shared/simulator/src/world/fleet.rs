@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use headcount_core::spec::PoolSettings;
+use headcount_core::spec::{PoolSettings, WorkerMode};
 use headcount_core::{FleetReading, Victims, Worker, WorkerState};
 use headcount_protocol::{Drain, Grant, LaneGrant, MAX_JOB_STARTS, Phase, Report};
 use jiff::Timestamp;
 
+use super::kind::{Kind, RESTART};
 use super::{Setup, timestamp};
 use crate::Instance;
 use crate::clock::{NEVER, Nanos, from_duration, seconds};
@@ -27,6 +28,11 @@ struct Machine {
     idle_since: Nanos,
     /// With their start times, oldest first.
     jobs: VecDeque<(u32, Timestamp)>,
+    /// When a drain was last asked for or cancelled.
+    told: Nanos,
+    /// A drain has stopped its program, which takes no job until it has been restarted.
+    is_stopped: bool,
+    released: Option<Nanos>,
 }
 
 pub(super) struct Fleet<'a> {
@@ -37,6 +43,10 @@ pub(super) struct Fleet<'a> {
     positions: Vec<Option<u32>>,
     instances: Vec<Instance>,
     booting: VecDeque<(Nanos, u32)>,
+    /// Released workers that are finishing their jobs, and when each one's grace period ends.
+    finishing: usize,
+    kills: VecDeque<(Nanos, u32)>,
+    pub kind: Kind,
     /// By lane: the instances that would take one of its jobs.
     takers: Vec<Bag>,
     dice: fastrand::Rng,
@@ -49,11 +59,19 @@ pub(super) struct Fleet<'a> {
 impl<'a> Fleet<'a> {
     pub fn new(pool: &'a PoolSettings, setup: &'a Setup, start: Timestamp) -> Self {
         Self {
-            reading: FleetReading { victims: Victims::Named, zones: ZONES, ..FleetReading::default() },
+            reading: FleetReading {
+                victims: Victims::Named,
+                zones: ZONES,
+                grace_period: Some(Duration::MAX),
+                ..FleetReading::default()
+            },
             machines: Vec::new(),
             positions: Vec::new(),
             instances: Vec::new(),
             booting: VecDeque::new(),
+            finishing: 0,
+            kills: VecDeque::new(),
+            kind: Kind::of(pool.workers, setup.agent),
             takers: pool.lanes.iter().map(|_| Bag::default()).collect(),
             dice: fastrand::Rng::with_seed(1),
             pool,
@@ -65,18 +83,21 @@ impl<'a> Fleet<'a> {
 
     /// Launches what is missing. Of any excess it ends those with no job, as a group does that protection holds back.
     pub fn reach_desired(&mut self, now: Nanos) {
-        while self.machines.len() < self.reading.desired as usize {
+        while self.size() < self.reading.desired as usize {
             self.launch(now);
         }
-        if self.machines.len() > self.reading.desired as usize {
+        if self.size() > self.reading.desired as usize {
             let instances: Vec<u32> = self.machines.iter().map(|machine| machine.instance).collect();
             instances.into_iter().for_each(|instance| self.end_if_unwanted(instance, now));
         }
     }
 
+    fn size(&self) -> usize {
+        self.machines.len() - self.finishing
+    }
+
     pub fn end_if_unwanted(&mut self, instance: u32, now: Nanos) {
-        if self.machines.len() > self.reading.desired as usize && self.machines[self.position(instance)].jobs.is_empty()
-        {
+        if self.size() > self.reading.desired as usize && self.machines[self.position(instance)].jobs.is_empty() {
             self.end(instance, now);
         }
     }
@@ -85,7 +106,15 @@ impl<'a> Fleet<'a> {
         let (instance, up) = (self.instances.len() as u32, now + from_duration(self.setup.boot));
         self.instances.push(Instance { launched_s: seconds(now), gone_s: f64::NAN });
         self.positions.push(Some(self.machines.len() as u32));
-        self.machines.push(Machine { instance, launched: now, idle_since: up, jobs: VecDeque::new() });
+        self.machines.push(Machine {
+            instance,
+            launched: now,
+            idle_since: up,
+            jobs: VecDeque::new(),
+            told: now,
+            is_stopped: false,
+            released: None,
+        });
         self.booting.push_back((up, instance));
         self.reading.workers.push(Worker {
             id: format!("{ID_PREFIX}{instance}").into(),
@@ -105,12 +134,36 @@ impl<'a> Fleet<'a> {
         let Some(position) = self.positions[instance as usize] else { return };
         let (worker, at) = (&mut self.reading.workers[position as usize], timestamp(self.start, up));
         worker.state = WorkerState::InService;
-        if self.pool.has_agents() {
+        if self.pool.has_reports() {
             let grant = worker.agent.grant.as_ref().map_or(0, |grant| grant.serial);
             worker.agent.report =
                 Some(Report { at, ready_at: at, slots: self.pool.slots.0 as u32, grant, ..Report::default() });
         }
         self.settle(instance);
+    }
+
+    /// Returns the jobs that this cuts off.
+    pub fn release(&mut self, instance: u32, now: Nanos) -> Vec<u32> {
+        let position = self.position(instance);
+        if self.pool.workers != WorkerMode::Graceful || self.machines[position].jobs.is_empty() {
+            return self.end(instance, now);
+        }
+        self.machines[position].released = Some(now);
+        self.reading.workers[position].state = WorkerState::Out;
+        self.finishing += 1;
+        self.kills.extend(self.pool.grace_period.map(|grace| (now.saturating_add(from_duration(grace)), instance)));
+        self.settle(instance);
+        Vec::new()
+    }
+
+    pub fn next_kill(&self) -> Nanos {
+        self.kills.front().map_or(NEVER, |&(at, _)| at)
+    }
+
+    /// Returns the instance and the jobs that it has not finished, unless it has gone.
+    pub fn kill_next(&mut self) -> Option<(u32, Vec<u32>)> {
+        let (at, instance) = self.kills.pop_front().filter(|&(_, instance)| !self.is_gone(instance))?;
+        Some((instance, self.end(instance, at)))
     }
 
     /// Returns the jobs that this cuts off.
@@ -123,7 +176,9 @@ impl<'a> Fleet<'a> {
         }
         self.positions[instance as usize] = None;
         self.takers.iter_mut().for_each(|takers| takers.set(instance, false));
-        self.instances[instance as usize].gone_s = seconds(now + from_duration(self.setup.shutdown));
+        self.finishing -= usize::from(machine.released.is_some());
+        let gone = now.max(machine.released.unwrap_or(now) + from_duration(self.setup.shutdown));
+        self.instances[instance as usize].gone_s = seconds(gone);
         machine.jobs.into_iter().map(|(job, _)| job).collect()
     }
 
@@ -141,10 +196,35 @@ impl<'a> Fleet<'a> {
     pub fn report(&mut self, now: Nanos) {
         let at = timestamp(self.start, now);
         self.reading.workers.iter_mut().flat_map(|worker| &mut worker.agent.report).for_each(|report| report.at = at);
+        if self.kind.restarts_if_busy {
+            (0..self.machines.len()).for_each(|position| self.move_stop_on(position, now));
+        }
     }
 
-    pub fn set_drain(&mut self, instance: u32, drain: Option<Drain>) {
-        self.worker(instance).agent.drain = drain;
+    /// Confirms a slow drain, or restarts the program once its drain has been cancelled.
+    fn move_stop_on(&mut self, position: usize, now: Nanos) {
+        let machine = &mut self.machines[position];
+        if !machine.is_stopped || !machine.jobs.is_empty() {
+            return;
+        }
+        match &mut self.reading.workers[position].agent.drain {
+            Some(drain) if now >= machine.told + self.kind.confirms_after => drain.phase = Phase::Confirmed,
+            None if now >= machine.told.max(machine.idle_since) + RESTART => machine.is_stopped = false,
+            _ => return,
+        }
+        let instance = machine.instance;
+        self.settle(instance);
+    }
+
+    pub fn set_drain(&mut self, instance: u32, drain: Option<Drain>, now: Nanos) {
+        let before = std::mem::replace(&mut self.worker(instance).agent.drain, drain);
+        let position = self.position(instance);
+        let machine = &mut self.machines[position];
+        if before.is_some() != drain.is_some() {
+            machine.told = now;
+        }
+        let stops = if machine.jobs.is_empty() { self.kind.restarts_if_idle } else { self.kind.restarts_if_busy };
+        machine.is_stopped |= stops && drain.is_some();
         self.settle(instance);
     }
 
@@ -185,7 +265,9 @@ impl<'a> Fleet<'a> {
         let position = self.position(instance);
         self.machines[position].jobs.push_back((job, timestamp(self.start, now)));
         if let Some(report) = &mut self.reading.workers[position].agent.report {
-            report.tally.start(Some(waited));
+            if self.kind.times_jobs {
+                report.tally.start(Some(waited));
+            }
             if self.grants {
                 *report.in_use.entry(self.pool.lanes[lane].name.clone()).or_default() += 1;
             }
@@ -199,10 +281,16 @@ impl<'a> Fleet<'a> {
         machine.jobs.remove(machine.jobs.iter().position(|&(it, _)| it == job).expect("the job runs here"));
         machine.idle_since = now;
         if let Some(report) = &mut self.reading.workers[position].agent.report {
-            report.tally.end(ran, true);
+            if self.kind.times_jobs {
+                report.tally.end(ran, true);
+            }
             report.in_use.get_mut(&self.pool.lanes[lane].name).into_iter().for_each(|in_use| *in_use -= 1);
         }
         self.settle(instance);
+        let machine = &self.machines[position];
+        if machine.released.is_some() && machine.jobs.is_empty() {
+            self.end(instance, now);
+        }
     }
 
     pub fn idle_workers(&self, now: Nanos) -> impl Iterator<Item = (u32, Nanos, Nanos)> {
@@ -213,18 +301,24 @@ impl<'a> Fleet<'a> {
     /// Does what the worker's agent would after any change: report, confirm a drain, and poll or stop polling.
     fn settle(&mut self, instance: u32) {
         let position = self.position(instance);
-        let (jobs, record) = (&self.machines[position].jobs, &mut self.reading.workers[position].agent);
+        let Machine { jobs, is_stopped, .. } = &self.machines[position];
+        let record = &mut self.reading.workers[position].agent;
         if let Some(report) = &mut record.report {
-            report.busy = Some(jobs.len() as u32);
+            let is_closed = jobs.is_empty() && record.drain.is_some();
+            report.busy = (self.kind.shows_jobs || is_closed).then_some(jobs.len() as u32);
+            report.stopping = *is_stopped && record.drain.is_none() && self.kind.shows_jobs;
             report.job_starts.clear();
-            report.job_starts.extend(jobs.iter().take(MAX_JOB_STARTS).map(|&(_, started)| started));
-            if let Some(drain) = record.drain.as_mut().filter(|_| jobs.is_empty()) {
+            if self.kind.shows_jobs {
+                report.job_starts.extend(jobs.iter().take(MAX_JOB_STARTS).map(|&(_, started)| started));
+            }
+            if let Some(drain) = record.drain.as_mut().filter(|_| is_closed && self.kind.confirms_after == 0) {
                 drain.phase = Phase::Confirmed;
             }
         }
         let worker = &self.reading.workers[position];
         let polls = worker.state == WorkerState::InService
             && worker.agent.drain.is_none()
+            && !is_stopped
             && jobs.len() < self.pool.slots.0 as usize;
         for lane in 0..self.takers.len() {
             let allowed =

@@ -1,6 +1,7 @@
 //! Queues and a fleet in virtual time. A scaler sees them only through an `Observation`, so never the future.
 
 mod fleet;
+mod kind;
 mod queue;
 
 use std::cmp::Reverse;
@@ -14,6 +15,7 @@ use headcount_core::spec::{PoolSettings, WorkerMode};
 use headcount_core::{Action, Billing, Failure, Observation, QueueReading};
 use headcount_protocol::Tally;
 use jiff::{SignedDuration, Timestamp};
+pub use kind::Agent;
 use queue::Queue;
 
 use crate::clock::{DAY, NEVER, Nanos, from_duration, from_seconds, seconds};
@@ -35,12 +37,13 @@ pub struct Setup {
     pub shutdown: Duration,
     /// How old the queues' counts are when they are read.
     pub counts_late: Duration,
+    pub agent: Agent,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         let [boot, shutdown] = [90, 10].map(Duration::from_secs);
-        Self { billing: Billing::PerSecond, boot, shutdown, counts_late: Duration::ZERO }
+        Self { billing: Billing::PerSecond, boot, shutdown, counts_late: Duration::ZERO, agent: Agent::Run }
     }
 }
 
@@ -130,7 +133,7 @@ impl<'a> World<'a> {
         let lane_of = |queue| pool.lanes.iter().position(|lane| lane.queues.contains(&queue)).unwrap_or(0);
         let mut observation =
             Observation::new(vec![Ok(QueueReading::default()); pool.queues.len()], Err(Failure::missing("")));
-        observation.work = pool.has_agents().then(|| Ok(Tally::default()));
+        observation.work = pool.has_reports().then(|| Ok(Tally::default()));
         Ok(Self {
             trace,
             pool,
@@ -160,10 +163,15 @@ impl<'a> World<'a> {
         let arrival = self.arrivals.peek().copied().map_or(NEVER, |job| self.arrival(job));
         let up = self.fleet.next_up();
         let count = self.next_counted_tick.saturating_sub(self.counts_late);
-        self.now = end.min(up).min(count).min(self.next_tick).min(arrival);
+        let kill = self.fleet.next_kill();
+        self.now = end.min(kill).min(up).min(count).min(self.next_tick).min(arrival);
         if self.now == end {
             self.end_next_job();
             self.progressed = self.now;
+        } else if self.now == kill {
+            if let Some((instance, jobs)) = self.fleet.kill_next() {
+                self.deliver_again(instance, jobs);
+            }
         } else if self.now == up {
             self.fleet.bring_up_next();
         } else if self.now == count {
@@ -194,6 +202,7 @@ impl<'a> World<'a> {
             queue.read(reading, self.now, self.start);
         }
         self.fleet.report(self.now);
+        self.observation.framework.finished = self.pool.workers.is_framework().then_some(self.done as u64);
     }
 
     fn close(self) -> Run {
@@ -208,7 +217,7 @@ impl<'a> World<'a> {
         queue.delete(now);
         let lane = queue.lane;
         self.fleet.end_job(instance, job, lane, ran, now);
-        if let Some(Ok(work)) = &mut self.observation.work {
+        if let Some(work) = self.tally() {
             work.end(ran, true);
         }
         self.done += 1;
@@ -227,13 +236,18 @@ impl<'a> World<'a> {
             let (arrival, end) = (self.arrival(job), self.now + self.duration(job));
             let waited = Duration::from_nanos(self.now - arrival);
             self.fleet.start_job(instance, job, lane, waited, self.now);
-            if let Some(Ok(work)) = &mut self.observation.work {
+            if let Some(work) = self.tally() {
                 work.start(Some(waited));
             }
             let [arrival_s, start_s, end_s] = [arrival, self.now, end].map(seconds);
             self.records[job as usize] = JobRecord { arrival_s, start_s, end_s, instance };
             self.running.push(Reverse((end, job, instance)));
         }
+    }
+
+    /// The agents' totals, where they keep any.
+    fn tally(&mut self) -> Option<&mut Tally> {
+        self.observation.work.as_mut()?.as_mut().ok().filter(|_| self.fleet.kind.times_jobs)
     }
 
     fn oldest_queue(&self, is_open: impl Fn(usize) -> bool) -> Option<usize> {
@@ -293,10 +307,10 @@ impl World<'_> {
                 Action::Release { worker, shrink, .. } => {
                     self.fleet.reading.desired -= u32::from(shrink);
                     let instance = fleet::instance(&worker);
-                    let jobs = self.fleet.end(instance, self.now);
+                    let jobs = self.fleet.release(instance, self.now);
                     self.deliver_again(instance, jobs);
                 }
-                Action::Drain { worker, swap } => self.fleet.set_drain(fleet::instance(&worker), swap.to),
+                Action::Drain { worker, swap } => self.fleet.set_drain(fleet::instance(&worker), swap.to, self.now),
                 Action::Grant { worker, grant } => self.fleet.set_grant(fleet::instance(&worker), grant),
                 // This fleet ends no worker by itself, so it has no protection and no hook.
                 Action::Configure { .. }

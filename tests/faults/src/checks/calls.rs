@@ -14,20 +14,30 @@ use crate::worker::{CLOCK_SKEW, HeldJob, Instance};
 /// minute old, and a tick's calls take some seconds.
 const UNSEEN: Duration = Duration::from_secs(75);
 
+/// A framework's process that starts after the last look has taken jobs that nobody could know of. That look is at most
+/// this long before the call.
+const AFTER_LAST_LOOK: Duration = Duration::from_secs(5);
+
 /// From here on, the instance's end is our doing.
 pub fn we_end(cloud: &mut Cloud, pool: &str, id: &str, sent: Instant) {
     let Some(instance) = cloud.fleet(pool).instance(id) else { return };
     let sent = *instance.ended_by_us.get_or_insert(sent);
     for job in instance.jobs.clone() {
-        job_is_cut_off(cloud, &job, sent, format!("we ended a busy worker, {pool}/{id}"));
+        job_is_cut_off(cloud, pool, id, &job, sent, format!("we ended a busy worker, {pool}/{id}"));
     }
 }
 
 /// Holds each mode to its row of the table in `docs/workers.md`.
-fn job_is_cut_off(cloud: &mut Cloud, job: &HeldJob, sent: Instant, what: String) {
+fn job_is_cut_off(cloud: &mut Cloud, pool: &str, id: &str, job: &HeldJob, sent: Instant, what: String) {
+    let was_unseen = job.shown_since + UNSEEN > sent;
+    let fleet = cloud.fleet(pool);
+    let is_forewarned = fleet.watch.long_job_seen_at.is_some_and(|at| at + UNSEEN < sent);
+    let has_just_started = fleet.instance(id).and_then(|it| it.started).is_some_and(|at| at + AFTER_LAST_LOOK > sent);
     let is_allowed = match cloud.scenario.mode {
         Mode::Run | Mode::Guard | Mode::SelfProtecting => false,
-        Mode::Unknown => job.shown_since + UNSEEN > sent,
+        Mode::Sidekiq | Mode::Celery | Mode::Rq => has_just_started || (cloud.scenario.hosts_differ && was_unseen),
+        Mode::Graceful if !is_forewarned => return cloud.count("busy worker stopped, with its grace period"),
+        Mode::Unknown | Mode::Graceful => was_unseen,
         Mode::Interruptible => true,
     };
     if is_allowed { cloud.count("job cut off, as its mode allows") } else { cloud.violation(Promise::BusyWorker, what) }
@@ -35,7 +45,14 @@ fn job_is_cut_off(cloud: &mut Cloud, job: &HeldJob, sent: Instant, what: String)
 
 pub fn job_may_start(cloud: &mut Cloud, pool: &str, id: &str, job: &HeldJob) {
     if let Some(sent) = cloud.fleet(pool).instance(id).and_then(|instance| instance.ended_by_us) {
-        job_is_cut_off(cloud, job, sent, format!("we ended a busy worker: {pool}/{id} took a job after our call"));
+        job_is_cut_off(
+            cloud,
+            pool,
+            id,
+            job,
+            sent,
+            format!("we ended a busy worker: {pool}/{id} took a job after our call"),
+        );
     }
     let scenario = cloud.scenario.clone();
     profile_allows(cloud, &scenario.config.pools[pool], id, &job.queue);

@@ -62,7 +62,8 @@ fn unsettled_fleet(cloud: &Cloud, pool: &Pool) -> Option<String> {
     let (scenario, fleet) = (&cloud.scenario, &cloud.fleets[&pool.name]);
     // With no agent and no job, nothing shows that a worker is dead.
     let is_sound = |it: &&Instance| {
-        (it.is_at_work() && it.jobs.is_empty()) || (it.never_comes_up() && !scenario.mode.has_agents())
+        let takes_jobs = it.is_at_work() && it.intake.is_open();
+        (takes_jobs && it.jobs.is_empty()) || (it.never_comes_up() && !scenario.has_reports())
     };
     let sound = fleet.instances.iter().filter(is_sound).count() as u32;
     let needs_worker = cloud.queues[&pool.queues[0].name].counts(scenario.broker_needs_worker).needs_worker;

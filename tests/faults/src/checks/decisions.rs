@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::Promise;
 use crate::cloud::Cloud;
+use crate::platform::GRACE_PERIOD;
 use crate::scenario::{Mode, Platform};
 
 /// More recalls than this within the span, with no release between them, are flapping.
@@ -29,6 +30,8 @@ pub struct Watch {
     wanted_more_at: Option<Instant>,
     /// When it last had no room to grow.
     pub full_at: Option<Instant>,
+    /// When a tick was first stored that must have seen a job outlast the grace period.
+    pub long_job_seen_at: Option<Instant>,
     recalls: Vec<Instant>,
 }
 
@@ -43,6 +46,11 @@ pub fn decision_is_sound(cloud: &mut Cloud, report: &PoolReport) {
     if report.errors.is_empty() {
         let fleet = cloud.fleet(&pool.name);
         fleet.operations.record(decision.summary.desired, fleet.desired);
+        let mut jobs = fleet.instances.iter().flat_map(|instance| &instance.jobs);
+        let has_read_all = decision.summary.running.is_some() && decision.summary.desired.is_some();
+        if has_read_all && jobs.any(|job| job.started.elapsed() > 2 * GRACE_PERIOD) {
+            fleet.watch.long_job_seen_at.get_or_insert(Instant::now());
+        }
     }
     ready_workers_are_kept(cloud, pool, decision);
     busy_fleet_is_kept(cloud, pool, decision);
@@ -72,7 +80,7 @@ fn ready_workers_are_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
     let is_up = |worker: &&Worker| {
         let instance = fleet.instances.iter().find(|instance| instance.worker.id == worker.id);
         // Without an agent or a readiness check, nothing tells a scaler whether a worker has come up.
-        let is_told = cloud.scenario.mode.has_agents() || fleet.platform == Platform::Deployment;
+        let is_told = cloud.scenario.has_reports() || fleet.platform == Platform::Deployment;
         let has_come_up = instance.is_none_or(|instance| instance.came_up.is_some()) || !is_told;
         worker.is_live() && worker.trouble.is_none() && has_come_up
     };
@@ -103,6 +111,8 @@ fn busy_fleet_is_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
         let instances = &cloud.fleets[&pool.name].instances;
         instances.iter().any(|instance| instance.worker.id == *id && !instance.jobs.is_empty())
     };
+    // A worker that is on its way out may be finishing a job.
+    let finishing = served.iter().filter(|it| cloud.scenario.mode == Mode::Graceful && !it.is_live()).count() as u64;
     let mut broken = Vec::new();
     for action in done(decision) {
         match action {
@@ -115,9 +125,9 @@ fn busy_fleet_is_kept(cloud: &mut Cloud, pool: &Pool, decision: &Decision) {
                 broken.push(format!("{}/{worker} was signalled while jobs waited", pool.name));
             }
             Action::Resize { from, to, .. }
-                if !cloud.scenario.mode.has_agents()
+                if !cloud.scenario.has_reports()
                     && to < from
-                    && Some(u64::from(*to) * pool.slots.0) < summary.running =>
+                    && Some(u64::from(*to) * pool.slots.0 + finishing) < summary.running =>
             {
                 broken.push(format!("{} was shrunk to {to} under {:?} running jobs", pool.name, summary.running));
             }

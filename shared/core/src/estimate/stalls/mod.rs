@@ -19,7 +19,7 @@ pub(crate) use progress::{Progress, Stalled};
 use serde::{Deserialize, Serialize};
 use trial::Trial;
 
-use super::meter::{Meter, deletions_per_s};
+use super::meter::Meter;
 use crate::model::time::since;
 use crate::model::{Jobs, Stall, is_default};
 use crate::observe::Facts;
@@ -67,10 +67,10 @@ impl BacklogInterval {
         let fall = self.waiting - facts.load.waiting;
         self.at = facts.now;
         self.waiting = facts.load.waiting;
-        let delta = self.meter.read(facts.job_signal.tally());
+        let delta = self.meter.read(facts.job_signal, facts.running());
         let starts_per_s = match delta {
             Some(delta) => delta.started / elapsed_s.max(1.0),
-            None => (fall.as_f64() / elapsed_s.max(1.0)).max(deletions_per_s(facts)),
+            None => (fall.as_f64() / elapsed_s.max(1.0)).max(facts.observation.deletions_per_s(facts.now)),
         };
 
         let failing = Failures::observe(&mut self.failures, facts, delta, elapsed_s);

@@ -1,7 +1,7 @@
 use headcount_protocol::bucket_of;
 
 use super::assert_near;
-use crate::estimate::traffic::waits::RecentWaits;
+use crate::estimate::traffic::waits::{RecentWaits, share_above};
 
 #[test]
 fn the_percentile_lies_in_the_bucket_of_the_95th_job() {
@@ -27,4 +27,11 @@ fn old_jobs_count_for_less_and_are_then_forgotten() {
     }
     assert_eq!((waits.p95(), waits.on_target()), (None, None));
     assert_eq!(waits, RecentWaits::default());
+}
+
+#[test]
+fn a_target_inside_a_bucket_makes_part_of_it_late() {
+    for (wait, target, late) in [(110.0, 120.0, 0.0), (110.0, 119.0, 0.05), (110.0, 100.0, 1.0), (1e6, 120.0, 1.0)] {
+        assert_near(share_above(bucket_of(wait), target), late, 1e-9);
+    }
 }

@@ -7,7 +7,7 @@ use super::from_counts::FromCounts;
 use super::job_times::{JobTimeLearner, JobTimes};
 use super::occupancy::Occupancy;
 use super::timing::Timing;
-use super::waits::RecentWaits;
+use super::waits::{RecentWaits, share_above};
 use crate::estimate::backlog::{Backlog, Cohort};
 use crate::estimate::meter::{Delta, Meter};
 use crate::model::Jobs;
@@ -79,7 +79,7 @@ impl FlowMeter {
     ) -> Flow {
         let mut flow = Flow { waiting: waiting(facts, slots), ..Flow::default() };
         let rise = flow.waiting - self.backlog.jobs();
-        let delta = self.meter.read(facts.job_signal.tally());
+        let delta = self.meter.read(facts.job_signal, facts.running());
         let started = if facts.job_signal.is_inferred() {
             self.from_counts.get_or_insert_default().starts(facts, timing, slots, rise, job_times)
         } else {
@@ -135,13 +135,12 @@ impl FlowMeter {
         let mut seen_waiting = 0.0;
         self.backlog.shrink_to(flow.waiting, |cohort| seen_waiting += (cohort.age_s - timing.elapsed) * cohort.jobs);
         if let Some(delta) = delta {
-            let last_on_time = bucket_of(timing.target);
             let last_at_once = bucket_of(timing.tick);
             let mut queued = 0.0;
             for (bucket, total) in totals.iter().enumerate() {
                 let jobs = total.saturating_sub(self.waits.0.get(bucket).copied().unwrap_or(0)) as f64;
                 if jobs > 0.0 {
-                    flow.count_starts(waits, bucket, jobs, if bucket > last_on_time { jobs } else { 0.0 });
+                    flow.count_starts(waits, bucket, jobs, jobs * share_above(bucket, timing.target));
                     queued += if bucket > last_at_once { jobs } else { 0.0 };
                 }
             }

@@ -71,6 +71,8 @@ impl TrafficMemory {
         let service = ServiceLevel {
             p95_wait_s: self.waits.p95(),
             on_target: self.waits.on_target(),
+            waits_are_estimated: !facts.job_signal.is_reported() || facts.pool.has_profiles(),
+            job_time_is_estimated: facts.job_signal.is_inferred(),
             // After a gap nobody knows what the workers did.
             idle_worker_hours: idle_workers(facts) * elapsed.min(2.0 * timing.tick) / 3600.0,
             job_time_s: is_measured.then_some(job_times.mean),
@@ -101,7 +103,7 @@ impl TrafficMemory {
 /// Those that are paid for and run no job.
 fn idle_workers(facts: &Facts) -> f64 {
     let census = &facts.census;
-    let at_work = if facts.job_signal.is_reported() {
+    let at_work = if facts.knows_who_is_busy() {
         census.live - census.booting - census.not_working() - census.idle
     } else {
         facts.workers_for(facts.running())

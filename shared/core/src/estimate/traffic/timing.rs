@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use headcount_protocol::WAIT_EDGES;
-
 use crate::model::spec::WaitTarget;
 use crate::observe::Facts;
 
@@ -15,7 +13,6 @@ const OLD_SHARE: f64 = 0.33;
 
 #[derive(Debug, Default)]
 pub(crate) struct Timing {
-    /// The wait, rounded down to one that agents' reports can tell exactly.
     pub target: f64,
     /// Even a late job starts within this: twice the target and the boot time.
     pub limit: f64,
@@ -31,9 +28,7 @@ pub(crate) struct Timing {
 impl Timing {
     /// `lag` is how long a job waits before the queue's count shows it.
     pub(super) fn new(rule: &WaitTarget, facts: &Facts, boot_time: Duration, elapsed: f64, lag: f64) -> Self {
-        let wait = rule.wait.0.as_secs_f64();
-        let reportable = || WAIT_EDGES.into_iter().map(f64::from).rfind(|&edge| edge <= wait).unwrap_or(wait);
-        let target = if facts.job_signal.is_inferred() { wait } else { reportable() };
+        let target = rule.wait.0.as_secs_f64();
         let boot = boot_time.as_secs_f64();
         let interval = facts.pool.interval.as_secs_f64();
         // A schedule that cannot keep the interval runs once a minute.

@@ -61,3 +61,10 @@ impl RecentWaits {
         (jobs >= FEWEST_JOBS).then_some(jobs)
     }
 }
+
+/// The share of a bucket's waits that are longer than `limit`, taking them to be spread evenly over it.
+pub(crate) fn share_above(bucket: usize, limit: f64) -> f64 {
+    let from = bucket.checked_sub(1).map_or(0.0, |below| f64::from(WAIT_EDGES[below]));
+    let to = WAIT_EDGES.get(bucket).map_or(2.0 * from, |&edge| f64::from(edge));
+    ((to - limit) / (to - from)).clamp(0.0, 1.0)
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use headcount_protocol::AgentRecord;
 use jiff::Timestamp;
@@ -30,6 +31,8 @@ pub struct FleetReading {
     pub settling: Option<String>,
     /// The cause of the latest launch's failure, while the fleet is short of `desired`.
     pub launch_failure: Option<String>,
+    /// How long a released worker has between its stop signal and its end, if the fleet knows.
+    pub grace_period: Option<Duration>,
     /// Put before a worker's id, it makes the key of its agent's record: for EC2, the start of the instance's ARN.
     /// `None` means the pool's name and a slash.
     pub agent_key_prefix: Option<String>,
@@ -132,6 +135,11 @@ pub struct Worker {
     pub cpu: Option<f64>,
     /// `None` if they could not be read.
     pub labels: Option<Box<Labels>>,
+    /// What a program on it may give as its host name, beside its id.
+    pub host_names: Vec<String>,
+    /// Its processes, where workers share a host.
+    pub process_ids: Vec<u32>,
+    /// In a framework's pool, this is made from what its processes say.
     pub agent: AgentRecord,
 }
 

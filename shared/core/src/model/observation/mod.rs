@@ -14,8 +14,11 @@ use jiff::Timestamp;
 pub use queue::*;
 use serde::{Deserialize, Serialize};
 
-use super::time::apart;
+use super::time::{apart, since};
 use super::units::Workers;
+
+/// A queue's per-minute figures that are older than this say nothing of the present.
+const RATES_GOOD_FOR: Duration = Duration::from_secs(600);
 
 /// Everything that the decision knows of one pool's surroundings.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,9 +26,10 @@ pub struct Observation {
     /// In the order of the pool's `queues`.
     pub queues: Vec<Result<QueueReading, Failure>>,
     pub fleet: Result<FleetReading, Failure>,
-    /// All that the pool's agents have ever reported, summed. `None` without agents. A failure means that no worker's
-    /// `agent` is known either.
+    /// All that the pool's agents have ever reported, summed. `None` where no worker has a report. A failure means that no
+    /// worker's `agent` is known either.
     pub work: Option<Result<Tally, Failure>>,
+    pub framework: FrameworkReading,
     pub pause: Option<Pause>,
     pub step_policy: StepPolicy,
     /// Who is deciding: a stack's id, or the daemon.
@@ -35,8 +39,40 @@ pub struct Observation {
 impl Observation {
     /// An observation with no agents, pause or step policy.
     pub fn new(queues: Vec<Result<QueueReading, Failure>>, fleet: Result<FleetReading, Failure>) -> Self {
-        Self { queues, fleet, work: None, pause: None, step_policy: StepPolicy::default(), owner: DAEMON.into() }
+        Self {
+            queues,
+            fleet,
+            work: None,
+            framework: FrameworkReading::default(),
+            pause: None,
+            step_policy: StepPolicy::default(),
+            owner: DAEMON.into(),
+        }
     }
+
+    /// In the latest minute that each queue has figures for.
+    pub(crate) fn deletions_per_s(&self, now: Timestamp) -> f64 {
+        let latest = self.queues.iter().flatten().filter_map(|queue| queue.rates.last());
+        latest.filter(|minute| since(minute.start, now) < RATES_GOOD_FOR).map(|minute| minute.deleted / 60.0).sum()
+    }
+
+    /// The jobs that have ended since some beginning, if the framework or every queue counts them.
+    pub(crate) fn finished(&self) -> Option<u64> {
+        let add =
+            |sum: u64, queue: &Result<QueueReading, Failure>| Some(sum.saturating_add(queue.as_ref().ok()?.finished?));
+        self.framework.finished.or_else(|| self.queues.iter().try_fold(0, add))
+    }
+}
+
+/// What the workers' framework says, beyond each worker's report.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct FrameworkReading {
+    /// The host name of a process that serves the pool's queues and is on none of its workers.
+    pub unmatched_host: Option<String>,
+    /// Such a process has a job, or does not say.
+    pub unmatched_may_be_busy: bool,
+    /// The jobs that its processes have ended since some beginning.
+    pub finished: Option<u64>,
 }
 
 /// Something beside the scaler that adds workers to the fleet when it is told to, a minute or two later.

@@ -23,6 +23,10 @@ pub struct QueueReading {
     pub paused: bool,
     /// The service's own word on its oldest message, when fresh.
     pub age: Option<OldestAge>,
+    /// For how long the longest of the running jobs has run.
+    pub longest_running: Option<Duration>,
+    /// The jobs that have ended since some beginning, by the broker's own counter. It may start again from zero.
+    pub finished: Option<u64>,
     pub sampling: Sampling,
     /// Recent whole minutes, oldest first. They arrive some minutes late.
     pub rates: Vec<MinuteRates>,
@@ -53,6 +57,11 @@ pub enum OldestAge {
     Exact(Duration),
     /// Of the oldest message, which may be a running one.
     AtMost(Duration),
+}
+
+impl OldestAge {
+    /// An age that is only a bound comes from a metric, which may be this old.
+    pub(crate) const DELAY: Duration = Duration::from_secs(240);
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

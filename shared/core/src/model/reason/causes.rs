@@ -89,6 +89,13 @@ pub enum Obstacle {
     Contested,
     /// The fleet is above its desired size, and may be replacing a worker by itself.
     ExcessIsNew,
+    /// A job has been seen to run for longer than a stopped worker is given.
+    OutlastsGrace {
+        #[serde(with = "seconds")]
+        job: Duration,
+        #[serde(with = "seconds")]
+        grace: Duration,
+    },
 }
 
 impl Limit {
@@ -146,7 +153,7 @@ impl fmt::Display for Obstacle {
             Self::QueueNotQuiet => write!(
                 f,
                 "the queues have jobs and any worker may be busy; to release workers meanwhile, set workers to \
-                 \"agent\", \"self-protecting\" or \"interruptible\""
+                 \"agent\", \"graceful\", \"self-protecting\" or \"interruptible\""
             ),
             Self::RunningUnseen => write!(
                 f,
@@ -161,7 +168,7 @@ impl fmt::Display for Obstacle {
             Self::NotQuietForLong => write!(f, "the queues must be quiet for three readings and two minutes"),
             Self::Cpu { percent } => write!(f, "CPU use of {percent:.0}% suggests work that the queue does not show"),
             Self::Busy => write!(f, "no worker that could go is idle"),
-            Self::UnexplainedJobs => write!(f, "more jobs are running than the agents report, so it may be at work"),
+            Self::UnexplainedJobs => write!(f, "more jobs are running than the workers report, so it may be at work"),
             Self::Booting => write!(f, "workers are still booting"),
             Self::IdleTime(left) => write!(f, "idle_time has {} to run", Friendly(*left)),
             Self::PaidHour(left) => {
@@ -174,10 +181,17 @@ impl fmt::Display for Obstacle {
             Self::SelfProtected => write!(f, "workers go when they drop their own protection"),
             Self::JobsWaiting => write!(f, "jobs are waiting for slots"),
             Self::Unsteady(left) => write!(f, "it must last {} more before a worker is drained", Friendly(*left)),
-            Self::NotAllDrained => write!(f, "the fleet picks who goes, so every agent must have drained first"),
+            Self::NotAllDrained => write!(f, "the fleet picks who goes, so every worker must have drained first"),
             Self::Contested => {
                 write!(f, "something else keeps growing the fleet back, and may have jobs on it; stop the other scaler")
             }
+            Self::OutlastsGrace { job, grace } => write!(
+                f,
+                "a job has been seen to run for {} or more and the grace period is {}, so workers go only while the \
+                 queues are quiet; lengthen the fleet's grace period, or state it as grace_period",
+                Friendly(*job),
+                Friendly(*grace)
+            ),
             Self::ExcessIsNew => write!(f, "the fleet may be replacing a worker, and will then end the old one itself"),
         }
     }

@@ -36,6 +36,10 @@ pub enum Reason {
     AgentsUnreadable {
         failure: Failure,
     },
+    /// The framework's processes are on none of the fleet's workers.
+    Unmatched {
+        host: String,
+    },
 
     // Why the fleet is left alone.
     OtherOwner {

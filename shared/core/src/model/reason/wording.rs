@@ -14,7 +14,11 @@ impl fmt::Display for Reason {
             Self::QueuePartial { queue, why } => write!(f, "queue {queue} was read only in part, {HOLDS}: {why}"),
             Self::MayBeBusy { queue, why } => write!(f, "a worker of queue {queue} may be busy: {why}"),
             Self::FleetUnreadable { failure } => write!(f, "the fleet cannot be read, so it is left alone: {failure}"),
-            Self::AgentsUnreadable { failure } => write!(f, "the agents' reports cannot be read, {HOLDS}: {failure}"),
+            Self::AgentsUnreadable { failure } => write!(f, "the workers' reports cannot be read, {HOLDS}: {failure}"),
+            Self::Unmatched { host } => write!(
+                f,
+                "no worker has the host name of a process, such as {host}, so workers go only while the queues are quiet"
+            ),
             Self::OtherOwner { owner } => write!(
                 f,
                 "the fleet is left alone, as its headcount:owner tag, label or annotation names {owner}; uninstall that \
@@ -104,7 +108,7 @@ impl fmt::Display for Reason {
             Self::CannotWork { workers, cause } => write!(f, "{workers} cannot work: {cause}"),
             Self::NotReplaced { workers, because } => write!(f, "replacing {workers} waits: {because}"),
             Self::Silent { workers } => {
-                write!(f, "{workers} neither counted nor released, as a silent agent may be busy")
+                write!(f, "{workers} neither counted nor released, as a silent worker may be busy")
             }
             Self::Stopping { workers } => write!(f, "{workers} not counted, having stopped taking jobs"),
             Self::Released { worker, cause } => write!(f, "{worker} goes: {cause}"),

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use super::workers::WorkerMode;
+
 #[derive(Debug, Clone)]
 pub struct FleetSpec {
     /// As written in the file.
@@ -67,6 +69,10 @@ pub struct QueueSpec {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct QueueAbilities {
+    /// The frameworks whose workers can be asked through it.
+    pub frameworks: &'static [WorkerMode],
+    /// Its settings say that its workers are those of the first of these, so a pool need not.
+    pub names_framework: bool,
     /// Messages can be received from it, to read their ages.
     pub can_be_sampled: bool,
     /// It may call itself missing to a caller that lacks the permission to read it.

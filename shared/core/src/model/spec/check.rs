@@ -40,6 +40,7 @@ pub(super) fn problems(pool: &PoolSettings) -> Vec<Problem> {
         problems.within(Step::key("schedule"), |problems| check_schedule(schedule, pool, problems));
     }
     check_release(pool, &mut problems);
+    check_workers(pool, &mut problems);
     problems.within(Step::key("rule"), |problems| check_rule(&pool.rule, problems));
     if !(1..=MAX_QUEUES_PER_POOL).contains(&pool.queues.len()) {
         let problem = format!("it has {} queues", pool.queues.len());
@@ -126,6 +127,27 @@ fn check_release(pool: &PoolSettings, problems: &mut Problems) {
             "workers \"self-protecting\" needs a fleet with scale-in protection",
             "use \"unknown\" or \"agent\"",
         );
+    }
+}
+
+fn check_workers(pool: &PoolSettings, problems: &mut Problems) {
+    let workers = pool.workers.word();
+    let cannot_ask = pool.queues.iter().find(|queue| !queue.abilities.frameworks.contains(&pool.workers));
+    if let Some(queue) = cannot_ask.filter(|_| pool.workers.is_framework()) {
+        problems.add(
+            &["workers"],
+            format!("workers \"{workers}\" cannot be asked through queue {}", quoted(&queue.name)),
+            format!(
+                "give a Redis queue layout = \"{workers}\"; on SQS use \"agent\", with headcount-agent guard --sqs-proxy"
+            ),
+        );
+    }
+    if let Some(grace) = pool.grace_period.map(Span) {
+        problems.unless_positive("grace_period", grace);
+        if pool.workers != WorkerMode::Graceful {
+            let problem = format!("grace_period ({grace}) has no effect with workers \"{workers}\"");
+            problems.add(&["grace_period", "workers"], problem, "remove it, or set workers = \"graceful\"");
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod schedule;
 mod settings;
 mod values;
 mod week;
+mod workers;
 
 pub use backend::{FleetAbilities, FleetSpec, QueueAbilities, QueueSpec};
 pub use check::{MAX_PERIODS, MAX_QUEUES_PER_POOL, MAX_SLOTS, MAX_WEIGHT, MAX_WORKERS_PER_POOL};
@@ -23,6 +24,7 @@ pub use problem::{Problem, Problems, Step};
 pub use profile::{Opening, Period, Profile};
 pub use rule::*;
 pub use schedule::{SizePeriod, SizeSchedule};
-pub use settings::{Lane, PoolSettings, Release, WorkerMode};
+pub use settings::{Lane, PoolSettings, Release};
 pub use values::{Bands, MAX_REGEXP_BYTES, MAX_SPAN_DAYS, Pattern, Span, number, some_word, word};
 pub use week::{Hours, MINUTES_PER_WEEK, hidden_periods, period_at, period_at_minute};
+pub use workers::WorkerMode;

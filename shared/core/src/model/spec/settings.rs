@@ -10,6 +10,7 @@ use super::backend::{FleetSpec, QueueSpec};
 use super::profile::Profile;
 use super::rule::Rule;
 use super::schedule::SizeSchedule;
+use super::workers::WorkerMode;
 use crate::model::{HourlyPrice, Slots, Workers};
 
 /// A pool's settings, with every default filled in.
@@ -29,6 +30,8 @@ pub struct PoolSettings {
     pub slots: Slots,
     pub release: Release,
     pub workers: WorkerMode,
+    /// How long a worker has for its jobs after the stop signal, in place of what the fleet says.
+    pub grace_period: Option<Duration>,
     /// How long a surplus must last under [`Release::WhenIdle`].
     pub idle_time: Duration,
     /// A first guess of the time from a launch to the first job.
@@ -52,6 +55,15 @@ pub struct PoolSettings {
 impl PoolSettings {
     pub fn has_agents(&self) -> bool {
         self.workers == WorkerMode::Agent
+    }
+
+    /// Whether each worker says if it is busy, through an agent or its framework.
+    pub fn has_reports(&self) -> bool {
+        self.has_agents() || self.workers.is_framework()
+    }
+
+    pub fn queue_names(&self) -> Vec<&str> {
+        self.queues.iter().map(|queue| queue.name.as_str()).collect()
     }
 
     pub fn has_profiles(&self) -> bool {
@@ -85,29 +97,4 @@ pub enum Release {
     WhenIdle,
     /// By how each worker is billed.
     Auto,
-}
-
-/// How the scaler knows that a worker has no job.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum WorkerMode {
-    /// It does not, so it releases workers only while the queues are quiet.
-    #[default]
-    Unknown,
-    /// The worker's agent confirms that it takes no more jobs and has none left.
-    Agent,
-    /// Each worker sets and drops its own scale-in protection.
-    SelfProtecting,
-    /// It need not: a job may be cut off and delivered again.
-    Interruptible,
-}
-
-impl WorkerMode {
-    /// Each value of `workers`, and the workers that it is for, in their owner's terms.
-    pub const CHOICES: [(&str, &str); 4] = [
-        ("agent", "they run under headcount-agent, whose guard wraps any worker that stops gracefully on a signal"),
-        ("unknown", "they leave a job in its queue until it is done, which stock Celery does not"),
-        ("interruptible", "a job may be cut off, and the queue then delivers it again"),
-        ("self-protecting", "each sets its own scale-in protection while it has a job"),
-    ];
 }

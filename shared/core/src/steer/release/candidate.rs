@@ -5,7 +5,7 @@ use headcount_protocol::Phase;
 use super::evidence;
 use super::memory::ReleaseMemory;
 use crate::model::{Obstacle, Proof, Victims, Worker, Workers};
-use crate::observe::{Facts, Member, Status};
+use crate::observe::{Facts, IdleProof, Member, Status};
 use crate::steer::adoption::Adoption;
 
 /// How near a worker is to being releasable, nearest first.
@@ -72,8 +72,10 @@ pub(super) fn gather<'a>(
             Err(lasting) => found.obstacle = Some(lasting),
         }
     }
-    found.best_first.sort_by_key(|Candidate { worker, status, rank, .. }| {
-        (!status.is_not_working(), *rank, !worker.outdated, worker.launched)
+    found.best_first.sort_by_key(|candidate @ Candidate { worker, status, rank, .. }| {
+        // One that has been stopped for good is of no more use, however busy it is.
+        let is_of_use = !(facts.idle_proof == IdleProof::FinalStop && candidate.is_draining());
+        (!status.is_not_working(), is_of_use, *rank, !worker.outdated, worker.launched)
     });
     found
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headcount_protocol::Swap;
+use headcount_protocol::{DRAIN_EXPIRY, Swap};
 use jiff::Timestamp;
 
 use super::memory::ReleaseMemory;
@@ -40,6 +40,14 @@ pub(super) fn recall(
     }
     memory.recalls = memory.recalls.saturating_add(any_was_ours.into());
     steering.explain(recalled, |workers| Reason::DrainCancelled { workers });
+}
+
+/// An agent withdraws a drain that nobody renews. A framework cannot, so it is done for it.
+pub(crate) fn withdraw_expired(facts: &Facts, memory: &mut ReleaseMemory, steering: &mut Steering) {
+    if facts.can_drain() && !facts.pool.has_agents() {
+        let has_expired = |worker: &Worker| worker.agent.drain.is_some_and(|it| apart(it.at, facts.now) > DRAIN_EXPIRY);
+        recall(facts, has_expired, memory, steering);
+    }
 }
 
 /// Whether something cannot be read, and no queue shows a job that a drained worker could take.

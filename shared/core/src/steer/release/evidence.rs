@@ -16,6 +16,14 @@ pub(crate) fn proof_for_all(facts: &Facts) -> Result<Proof, Obstacle> {
     if facts.idle_proof == IdleProof::NotNeeded {
         return Ok(Proof::Interruptible);
     }
+    if facts.idle_proof == IdleProof::Graceful {
+        let Some(obstacle) = facts.grace_too_short else { return Ok(Proof::Graceful) };
+        return proof_by_quiet(facts).or(Err(obstacle));
+    }
+    proof_by_quiet(facts)
+}
+
+fn proof_by_quiet(facts: &Facts) -> Result<Proof, Obstacle> {
     if facts.quiet.is_some() && facts.load.hides_running && !facts.pool.fleet.abilities.lets_jobs_finish {
         return Err(Obstacle::RunningUnseen);
     }
@@ -27,6 +35,7 @@ pub(super) fn queues_are_quiet(facts: &Facts) -> Result<(), Obstacle> {
     let load = &facts.load;
     match facts.quiet {
         _ if facts.census.reported_jobs.any() => Err(Obstacle::Busy),
+        _ if facts.observation.framework.unmatched_may_be_busy => Err(Obstacle::MayBeBusy),
         Some(quiet) if quiet.is_long_enough(facts.now) => Ok(()),
         Some(_) => Err(Obstacle::NotQuietForLong),
         None if load.waiting.any() || load.running.any() => Err(Obstacle::QueueNotQuiet),

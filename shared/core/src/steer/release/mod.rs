@@ -11,6 +11,7 @@ mod picker;
 mod surplus;
 
 use by_name::Outcome;
+pub(super) use drains::withdraw_expired;
 pub(super) use evidence::proof_for_all;
 pub(crate) use memory::ReleaseMemory;
 use surplus::{Surplus, window_of};

@@ -235,7 +235,7 @@ impl<'a> Picker<'a> {
             if worker.agent.drain.is_some_and(|drain| drain.volunteer) {
                 return Some(Cause::Volunteered);
             }
-            if matches!(candidate.rank, Rank::Busy(_)) && lacks_slots(facts) {
+            if !candidate.is_draining() && is_needed_by_waiting_jobs(course, candidate) {
                 obstacle = Some(Obstacle::JobsWaiting);
                 return None;
             }
@@ -274,9 +274,16 @@ impl<'a> Picker<'a> {
     }
 }
 
-/// Whether jobs would wait for slots with one worker fewer. A guard's worker may be busy whatever the counts say.
-fn lacks_slots(facts: &Facts) -> bool {
+fn is_needed_by_waiting_jobs(Course { facts, estimates, .. }: Course, candidate: &Candidate) -> bool {
+    let is_busy = matches!(candidate.rank, Rank::Busy(_));
     let jobs = facts.running() + facts.load.waiting;
-    let is_full = jobs.slots() > facts.slots.of(facts.census.ready - Workers::ONE);
-    facts.load.waiting.any() && (is_full || facts.idle_proof == IdleProof::StopSignal)
+    let lacks_slots = jobs.slots() > facts.slots.of(facts.census.ready - Workers::ONE);
+    let is_needed = match facts.idle_proof {
+        // A guard's worker may be busy whatever the counts say.
+        IdleProof::StopSignal => is_busy,
+        // A framework's word that a worker is idle is some seconds old.
+        IdleProof::FinalStop => lacks_slots && (is_busy || estimates.progress.stalled.is_none()),
+        _ => is_busy && lacks_slots,
+    };
+    facts.load.waiting.any() && is_needed
 }

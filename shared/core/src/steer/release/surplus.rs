@@ -13,6 +13,8 @@ use crate::steer::steering::Course;
 
 /// A stop signal cannot be taken back, so a surplus must first last this long, or `idle_time` if that is less.
 const BEFORE_STOP_SIGNAL: Duration = Duration::from_secs(60);
+/// A framework says who is idle, so a mistake costs only a restart. One lull between two readings is still not enough.
+const BEFORE_FINAL_STOP: Duration = Duration::from_secs(15);
 /// After this many recalls with no release, a surplus must last for `FIRST_BACKOFF`. Each further recall doubles that.
 const FREE_RECALLS: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_secs(30);
@@ -85,6 +87,7 @@ fn steady_time(facts: &Facts, recalls: u32) -> Duration {
     };
     match facts.idle_proof {
         IdleProof::StopSignal => backoff.max(BEFORE_STOP_SIGNAL.min(facts.pool.idle_time)),
+        IdleProof::FinalStop => backoff.max(BEFORE_FINAL_STOP.min(facts.pool.idle_time)),
         _ => backoff,
     }
 }

@@ -3,10 +3,11 @@
 use std::error::Error;
 use std::fs::File;
 use std::path::Path;
+use std::time::Duration;
 
 use headcount_core::Billing;
-use headcount_simulator::Trace;
 use headcount_simulator::workload::{KINDS, Workload};
+use headcount_simulator::{Score, Setup, Trace};
 use serde::Deserialize;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -27,19 +28,29 @@ pub struct Load {
 #[derive(Clone, Deserialize)]
 pub struct Case {
     trace: String,
-    #[serde(with = "BillingName")]
-    pub billing: Billing,
+    #[serde(alias = "billing")]
+    pub world: World,
     pub target_s: f64,
     pub work_s: f64,
     /// The best peer's bill.
     pub paid_s: f64,
 }
 
-#[derive(Deserialize)]
-#[serde(remote = "Billing", rename_all = "kebab-case")]
-enum BillingName {
-    PerSecond,
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum World {
+    #[serde(alias = "per-second")]
+    Plain,
     Hourly,
+    /// Its cases are left out.
+    #[serde(other)]
+    Other,
+}
+
+impl World {
+    pub fn billing(self) -> Billing {
+        if self == Self::Hourly { Billing::Hourly } else { Billing::PerSecond }
+    }
 }
 
 /// The traces in a folder. Unless `peers` names it, their cases are in a `best-peers.csv` in the folder or beside it.
@@ -73,7 +84,9 @@ pub fn generated() -> Result<[Suite; 2]> {
 }
 
 fn suite(title: &'static str, cases: &[u8], trace: impl Fn(&str) -> Result<Trace>) -> Result<Suite> {
-    let cases: Vec<Case> = csv::Reader::from_reader(cases).deserialize().collect::<csv::Result<_>>()?;
+    let mut cases: Vec<Case> = csv::Reader::from_reader(cases).deserialize().collect::<csv::Result<_>>()?;
+    cases.retain(|case| case.world != World::Other);
+    cases.sort_by(|a, b| a.trace.cmp(&b.trace));
     let load = |cases: &[Case]| {
         let (name, expected) = (cases[0].trace.clone(), cases[0].work_s);
         let trace = trace(&name)?;
@@ -86,4 +99,8 @@ fn suite(title: &'static str, cases: &[u8], trace: impl Fn(&str) -> Result<Trace
         Ok(Load { name, trace, cases: cases.to_vec() })
     };
     Ok(Suite { title, loads: cases.chunk_by(|a, b| a.trace == b.trace).map(load).collect::<Result<_>>()? })
+}
+
+pub fn meets(score: &Score, target: Duration) -> bool {
+    score.p95_s <= target.as_secs_f64() && score.p99_s <= 2.0 * (target + Setup::default().boot).as_secs_f64()
 }

@@ -3,13 +3,15 @@
 //! The method is in `docs/wait-target.md`.
 
 mod cases;
+mod kinds;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use cases::{Case, Load, Result, Suite};
+use cases::{Case, Load, Result, Suite, meets};
 use clap::Parser;
+use headcount_core::Slots;
 use headcount_core::spec::WorkerMode;
 use headcount_simulator::peers::Peer;
 use headcount_simulator::{Score, Setup, replay, wait_target_pool};
@@ -45,6 +47,9 @@ struct Args {
     /// Leave out the handicaps and the peers' defaults
     #[arg(long)]
     quick: bool,
+    /// Print only the table by kind of worker, for the given traces
+    #[arg(long)]
+    kinds: bool,
     traces_folder: Option<PathBuf>,
     best_peers_csv: Option<PathBuf>,
 }
@@ -55,8 +60,14 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(Args { each_case, quick, traces_folder, best_peers_csv }: Args) -> Result<()> {
+fn run(Args { each_case, quick, kinds, traces_folder, best_peers_csv }: Args) -> Result<()> {
     let given = traces_folder.map(|folder| cases::from_folder(&folder, best_peers_csv.as_deref())).transpose()?;
+    if let Some(suite) = given.as_ref().filter(|_| kinds || !quick) {
+        [Slots(1), Slots(8)].into_iter().try_for_each(|slots| kinds::print(suite, DEFAULT_TARGET, slots))?;
+    }
+    if kinds {
+        return Ok(());
+    }
 
     for suite in given.into_iter().chain(cases::generated()?) {
         println!("\n{}, against the best peer setting for each case", suite.title);
@@ -78,17 +89,13 @@ fn ours(load: &Load, target: Duration, setup: Setup, handicap: Handicap) -> Resu
     Ok(replay(&load.trace, &pool, &Setup { counts_late: handicap.counts_late, ..setup })?.score())
 }
 
-fn meets(score: &Score, target: Duration) -> bool {
-    score.p95_s <= target.as_secs_f64() && score.p99_s <= 2.0 * (target + Setup::default().boot).as_secs_f64()
-}
-
 fn against_tuned_peers(suite: &Suite, handicap: Handicap, each_case: bool) -> Result<()> {
     let (mut our_idle, mut their_idle, mut met, mut all, mut worst) = (0.0, 0.0, 0, 0, 0.0f64);
     let mut slowest = Duration::ZERO;
     for (load, case) in suite.loads.iter().flat_map(|load| load.cases.iter().map(move |case| (load, case))) {
         let &Case { target_s, work_s, paid_s: their_bill, .. } = case;
         let (target, began) = (Duration::try_from_secs_f64(target_s)?, Instant::now());
-        let score = ours(load, target, Setup { billing: case.billing, ..Setup::default() }, handicap)?;
+        let score = ours(load, target, Setup { billing: case.world.billing(), ..Setup::default() }, handicap)?;
         slowest = slowest.max(began.elapsed());
         let is_met = meets(&score, target);
         // A missed target earns no saving.
@@ -99,7 +106,7 @@ fn against_tuned_peers(suite: &Suite, handicap: Handicap, each_case: bool) -> Re
             println!(
                 "  {:22}{:10}{target_s:4} s  paid/work {:6.3} v {:5.3}  x{:.2}  p95 {:4.0} s  p99 {:4.0} s{}",
                 load.name,
-                format!("{:?}", case.billing),
+                format!("{:?}", case.world),
                 score.paid_s / work_s,
                 their_bill / work_s,
                 score.paid_s / their_bill,

@@ -1,0 +1,85 @@
+//! What is remembered of a framework's processes from one tick to the next.
+
+use std::collections::BTreeMap;
+
+use headcount_core::spec::WorkerMode;
+use headcount_core::{Timestamp, WorkerId};
+use serde::{Deserialize, Serialize};
+
+use super::matching::Matched;
+use super::process::{Activity, Process};
+
+/// Beyond this many processes their jobs are not added up, so that the state fits in one item.
+const MOST_COUNTED: usize = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct FrameworkMemory {
+    /// The processes that we may have told to stop, by id. Each is written down before it is told.
+    pub(super) stopped: BTreeMap<String, Stopped>,
+    /// Each process's own count of the jobs that it has ended, and all that they have ever added up to.
+    counts: BTreeMap<String, u64>,
+    finished: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stopped {
+    pub worker: WorkerId,
+    pub host: String,
+    pub pid: Option<u32>,
+    /// A process that is stopped may no longer say which they were.
+    pub queues: Vec<String>,
+    /// The last tick at which its worker was draining.
+    pub wanted_at: Timestamp,
+    /// When it was last told to resume, if that got no answer.
+    pub resume_sent: Option<Timestamp>,
+    /// It has been let go, to be started afresh.
+    pub is_restarting: bool,
+}
+
+impl FrameworkMemory {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn has_stopped_any(&self) -> bool {
+        !self.stopped.is_empty()
+    }
+
+    /// Adds what only we know of the processes that we stopped.
+    pub(super) fn complete(&self, processes: &mut Vec<Process>, kind: WorkerMode) {
+        for (id, stopped) in &self.stopped {
+            let Stopped { host, pid, queues, is_restarting, .. } = stopped.clone();
+            match processes.iter_mut().find(|process| process.id == *id) {
+                Some(process) if process.host.is_empty() => *process = Process { host, pid, queues, ..process.clone() },
+                Some(process) if process.queues.is_empty() => process.queues = queues,
+                None if kind.exits_when_stopped() && !is_restarting => {
+                    let activity = Some(Activity { is_stopped: true, ..Activity::default() });
+                    processes.push(Process { id: id.clone(), host, pid, queues, activity });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The jobs that the fleet's processes have ever ended. It does not fall when one of them goes.
+    pub(super) fn count_finished(&mut self, matched: &Matched) -> Option<u64> {
+        let before = std::mem::take(&mut self.counts);
+        for process in matched.by_worker.values().flatten() {
+            let last = before.get(&process.id).copied();
+            let Some(count) = process.activity.as_ref().and_then(|activity| activity.finished).or(last) else {
+                continue;
+            };
+            // A process that is new to us may be long at work, and one that has restarted counts from zero.
+            let gain = last.map_or(0, |last| count.checked_sub(last).unwrap_or(count));
+            self.finished = self.finished.saturating_add(gain);
+            self.counts.insert(process.id.clone(), count);
+        }
+        if self.counts.len() > MOST_COUNTED {
+            self.counts.clear();
+            return None;
+        }
+        let all_have_gone = matched.by_worker.is_empty() && self.finished > 0;
+        (!self.counts.is_empty() || all_have_gone).then_some(self.finished)
+    }
+}
