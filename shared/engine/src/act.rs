@@ -67,6 +67,12 @@ impl Actor<'_> {
             Some(last_look) => last_look.allows(batch).await.map_err(unread)?,
             None => vec![true; batch.len()],
         };
+        for (action, _) in batch.iter().zip(&allowed).filter(|(_, allowed)| !**allowed) {
+            if let Action::FinishLeave { worker, .. } = action {
+                // Or the hook would time out under it.
+                self.in_time(self.connected.fleet.extend_leave(worker)).await.map_err(Failure::unsent)?;
+            }
+        }
         let to_take = batch.iter().zip(&allowed).filter(|(_, allowed)| **allowed);
         let to_take: Vec<Action> = to_take.map(|(action, _)| action.clone()).collect();
         let effects = if is_one_call && !to_take.is_empty() {

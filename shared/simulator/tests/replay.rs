@@ -6,7 +6,9 @@ use headcount_config::simulated::Config;
 use headcount_core::spec::Pool;
 use headcount_core::{Billing, Workers};
 use headcount_simulator::peers::Peer;
-use headcount_simulator::{Instance, Job, ReplayError, Run, Setup, Trace, pool, replay, replay_budget, replay_watched};
+use headcount_simulator::{
+    Agent, Instance, Job, ReplayError, Run, Setup, Trace, pool, replay, replay_budget, replay_watched,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -164,7 +166,7 @@ fn jobs() -> impl Strategy<Value = Vec<(f64, f64)>> {
 }
 
 fn pools() -> impl Strategy<Value = (Pool, Setup)> {
-    let workers = prop::sample::select(&["agent", "unknown", "self-protecting"]);
+    let workers = prop::sample::select(&["agent", "unknown", "self-protecting", "sidekiq", "celery", "rq", "graceful"]);
     let billing = prop::sample::select(&[Billing::PerSecond, Billing::Hourly]);
     (prop::sample::select(&RULES), workers, 1..4, billing).prop_map(|(rule, workers, slots, billing)| {
         let pool = pool_of(&[&format!("rule = {rule}\nworkers = '{workers}'\nslots = {slots}\nmax = 12")]);
@@ -202,4 +204,36 @@ proptest! {
         };
         prop_assert_eq!(before(&whole), before(&part));
     }
+}
+
+#[test]
+fn every_kind_of_worker_that_can_be_asked_or_stopped_shrinks_under_a_trickle_and_spares_a_long_job() {
+    let burst = (0..40).map(|_| (0.0, 60.0));
+    let trickle = (0..120).map(|number| (f64::from(number) * 30.0, 10.0));
+    let trace = trace([(0.0, 3000.0)].into_iter().chain(burst).chain(trickle));
+    let paid = |workers: &str, agent| {
+        let pool = pool_of(&[RULES[0].replace('{', "rule = {").as_str(), &format!("workers = '{workers}'")]);
+        let run = replay(&trace, &pool, &Setup { agent, ..Setup::default() }).unwrap();
+        assert_eq!(run.cut_off, 0, "{workers}");
+        run.score().paid_s
+    };
+    let at_its_peak = paid("unknown", Agent::Run);
+    let agents = [Agent::Run, Agent::Proxy, Agent::Guard].map(|agent| ("agent", agent));
+    for (workers, agent) in ["sidekiq", "celery", "rq", "graceful"].map(|it| (it, Agent::Run)).into_iter().chain(agents)
+    {
+        assert!(paid(workers, agent) < at_its_peak / 4.0, "{workers} {agent:?}");
+    }
+}
+
+#[test]
+fn a_graceful_worker_is_paid_until_its_job_ends_or_its_grace_period_does() {
+    let trace = trace((0..20).map(|number| (0.0, if number % 2 == 0 { 200.0 } else { 5.0 })));
+    let replay = |grace: &str| {
+        let pool = pool_of(&[ONE_EACH, "workers = 'graceful'", "release = 'when-idle'", "idle_time = '0s'", grace]);
+        replay(&trace, &pool, &Setup::default()).unwrap()
+    };
+    let run = replay("");
+    assert_eq!(run.cut_off, 0);
+    assert!(run.jobs.iter().all(|job| job.end_s <= run.instances[job.instance as usize].gone_s));
+    assert!(replay("grace_period = '1m'").cut_off > 0, "no long job had been seen yet");
 }

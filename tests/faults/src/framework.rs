@@ -9,11 +9,11 @@ use headcount_core::spec::WorkerMode;
 use headcount_engine::{self as engine, Activity, Framework, Roster};
 use tokio::time::Instant;
 
-use crate::Promise;
 use crate::cloud::{Cloud, World};
 use crate::scenario::{Mode, Platform};
 use crate::stock::Intake;
 use crate::worker::Machine;
+use crate::{Handshake, Promise};
 
 /// A record is believed for this long, and is there for that long.
 const HEARD_FOR: Duration = Duration::from_secs(15);
@@ -28,6 +28,8 @@ pub struct Process {
     intake: Intake,
     /// Sidekiq takes one at each beat.
     signals: VecDeque<Signal>,
+    /// With the handshake off, it says that it has stopped and goes on taking jobs.
+    pretends: bool,
     /// What it last said, and when.
     said: Activity,
     said_at: Instant,
@@ -47,7 +49,16 @@ impl Process {
         cloud.fleet(&machine.pool).processes.retain(|process| process.id != id);
         let slots = cloud.scenario.config.pools[&machine.pool].slots.0 as u32;
         let said = Activity { slots, ..Activity::default() };
-        Self { id, machine, started: Instant::now(), intake, signals: VecDeque::new(), said, said_at: Instant::now() }
+        Self {
+            id,
+            machine,
+            started: Instant::now(),
+            intake,
+            signals: VecDeque::new(),
+            pretends: false,
+            said,
+            said_at: Instant::now(),
+        }
     }
 
     fn is_in_touch(&self, cloud: &mut Cloud) -> bool {
@@ -65,7 +76,7 @@ impl Process {
         let is_reserved = |started: &Instant| mode == Mode::Celery && started.elapsed() < RESERVED_FOR;
         self.said.reserved = instance.jobs.iter().map(|job| job.started).filter(is_reserved).count() as u32;
         self.said.running = instance.jobs.len() as u32 - self.said.reserved;
-        self.said.is_stopped = !self.intake.is_open();
+        self.said.is_stopped = !self.intake.is_open() || self.pretends;
         self.said.finished = (mode != Mode::Sidekiq).then(|| self.intake.finished());
         self.said_at = Instant::now();
     }
@@ -103,7 +114,7 @@ impl Process {
             self.intake.set_open(false);
         }
         let exits =
-            signal == Some(Signal::Resume) || (mode == Mode::Rq && self.said.is_stopped && self.said.running == 0);
+            signal == Some(Signal::Resume) || (mode == Mode::Rq && !self.intake.is_open() && self.said.running == 0);
         if exits {
             self.exit(cloud);
         }
@@ -151,6 +162,7 @@ impl RemoteFramework {
                 cloud.count(if signal == Signal::Stop { "process told to stop" } else { "process told to resume" });
                 let is_in_touch = process.is_in_touch(cloud);
                 match cloud.scenario.mode {
+                    _ if process.machine.world.handshake == Handshake::Off => process.pretends = signal == Signal::Stop,
                     Mode::Sidekiq => process.signals = [signal].into(),
                     Mode::Rq if signal == Signal::Resume => {}
                     _ if is_in_touch => process.intake.set_open(signal == Signal::Resume),

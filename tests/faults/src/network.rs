@@ -82,7 +82,11 @@ impl Store for RemoteStore {
     }
 
     async fn update(&self, key: &str, update: &Update) -> Result<Updated, Failure> {
-        let (key, mut update, off) = (key.to_owned(), update.clone(), self.world.handshake == Handshake::Off);
+        let (key, mut update, off) = (
+            key.to_owned(),
+            update.clone(),
+            self.world.handshake == Handshake::Off && self.world.scenario.mode.has_agents(),
+        );
         for (_, value) in update.set.iter_mut().filter(|(field, _)| off && field == "drain") {
             *value = value.take().map(|drain| drain.replace("asked", "confirmed"));
         }

@@ -41,9 +41,9 @@ fn no_seed_breaks_a_promise() {
 }
 
 #[test]
-fn without_the_handshake_the_race_is_found_under_both_agents() {
+fn without_the_handshake_the_race_is_found_in_each_mode_that_has_one() {
     let found = run_all(0..90, Handshake::Off);
-    for mode in [Mode::Run, Mode::Guard] {
+    for mode in [Mode::Run, Mode::Guard, Mode::Sidekiq, Mode::Celery] {
         let is_race = |violation: &Violation| violation.mode == mode && violation.promise == Promise::BusyWorker;
         assert!(found.violations.iter().any(is_race), "{mode:?}: {:?}", found.violations);
     }

@@ -119,7 +119,7 @@ fn unreadable_reports_release_nothing() {
     let mut world = world("min = 0", 3, &[]);
     world.seen.work = Some(Err(Failure::uncertain("timed out")));
     world.fleet().workers.iter_mut().for_each(|worker| worker.agent = AgentRecord::default());
-    assert_says(&world.run(7200, 60), "the agents' reports cannot be read");
+    assert_says(&world.run(7200, 60), "the workers' reports cannot be read");
     assert_eq!(world.desired(), 3);
 }
 
@@ -178,7 +178,7 @@ fn a_broken_image_is_retried_at_a_bounded_rate_and_size() {
 fn a_worker_with_no_agent_is_spared_while_it_may_hold_a_job() {
     let mut world = world("", 1, &[]);
     world.worker("w1").agent.report = None;
-    assert_says(&world.jobs(0, 1).run(3600, 60), "more jobs are running than the agents report");
+    assert_says(&world.jobs(0, 1).run(3600, 60), "more jobs are running than the workers report");
     assert_eq!(released(&world.jobs(0, 0).after(10).tick()), [""; 0], "one empty reading is not enough");
     world.run(600, 60);
     assert_eq!(world.ids(), ["w2"]);

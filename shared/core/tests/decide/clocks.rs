@@ -77,7 +77,7 @@ fn an_agent_is_alive_while_its_report_changes_whatever_its_clock_says() {
         }
         let worker = world.worker("w1").clone();
         assert_eq!((world.ids().len(), world.memory.is_silent(&worker, world.now)), (1, false));
-        assert_says(&world.run(190, 10), "a silent agent may be busy");
+        assert_says(&world.run(190, 10), "a silent worker may be busy");
         assert!(world.memory.is_silent(&worker, world.now));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use headcount_core::time::{HOUR, apart};
+use headcount_core::time::since;
 use headcount_core::{Action, Failure, FleetReading, Timestamp, WorkerId};
 use headcount_protocol::{Drain, SETTLE_TIME};
 use headcount_store::{AgentBook, agent_key, timed};
@@ -16,8 +16,6 @@ use super::reports::Sighting;
 use crate::report::{Effect, Outcome};
 
 const CALLS_AT_ONCE: usize = 8;
-/// A process that is out of touch may come back stopped. After this long it is taken for gone.
-const ABSENCE: Duration = HOUR;
 /// A process shows that it has stopped within this time of being told.
 const STOP_SHOWS: Duration = Duration::from_secs(30);
 
@@ -64,40 +62,50 @@ impl Intake {
             }
         }
         let mut intake = Self::default();
-        for (worker, drain) in drains.iter().filter_map(|(worker, drain)| Some((*worker, (*drain)?))) {
-            intake.stop(worker, drain, sighting, memory, now);
+        for worker in &fleet.workers {
+            let Some(drain) = drains[&worker.id] else { continue };
+            let came_up_later = worker.agent.report.as_ref().is_none_or(|report| report.ready_at > drain.at);
+            // It may have the id of a worker that we ended, and that one's drain.
+            if !(drain.is_unsettled(now) && came_up_later) {
+                intake.stop(&worker.id, sighting, memory, now);
+            }
         }
-        memory.stopped.retain(|id, stopped| {
-            stopped.resume_sent.take_if(|sent| apart(*sent, now) >= SETTLE_TIME);
-            let is_settled = apart(stopped.wanted_at, now) >= SETTLE_TIME;
+        let surely_past = memory.begin_tick(now);
+        for (id, mut stopped) in std::mem::take(&mut memory.stopped) {
+            let process = sighting.matched.all().find(|process| process.id == id);
             let drain = drains.get(&stopped.worker);
-            // A stale reading may lack a worker that is still there.
-            if drain.map_or(!is_settled, Option::is_some) {
-                return true;
+            if process.is_none_or(|process| process.activity.is_none()) {
+                stopped.unheard_at = Some(now);
             }
-            let Some(process) = sighting.matched.all().find(|process| process.id == *id) else {
-                return drain.is_some() && apart(stopped.wanted_at, now) < ABSENCE;
+            let has_passed = |span: Duration, at: Timestamp| since(at, surely_past) >= span;
+            stopped.resume_sent.take_if(|sent| has_passed(SETTLE_TIME, *sent));
+            // A stop may still be on its way, and a stale reading may lack a worker that is still there.
+            let is_settled = has_passed(SETTLE_TIME, stopped.wanted_at);
+            let is_kept = match process {
+                _ if drain.map_or(!is_settled, Option::is_some) => true,
+                // It may come back stopped, unless another has taken its place.
+                None => {
+                    let has_successor = sighting.matched.on(&stopped.worker).iter().any(Process::takes_jobs);
+                    drain.is_some() && !(has_successor && is_settled)
+                }
+                Some(process) if stopped.is_undone(process) => {
+                    intake.is_waiting |= since(stopped.wanted_at, now) < STOP_SHOWS;
+                    let is_just_back = stopped.unheard_at.is_some_and(|at| !has_passed(STOP_SHOWS, at));
+                    !is_settled || is_just_back || stopped.resume_sent.is_some()
+                }
+                Some(process) => {
+                    intake.resume(process, &mut stopped, sighting, now);
+                    drain.is_some() || (process.activity.is_some() && !stopped.is_restarting)
+                }
             };
-            let is_whole = process.takes_jobs() && stopped.queues.iter().all(|queue| process.queues.contains(queue));
-            if is_whole {
-                intake.is_waiting |= apart(stopped.wanted_at, now) < STOP_SHOWS;
-                // A call may still be on its way.
-                return !is_settled || stopped.resume_sent.is_some();
+            if is_kept {
+                memory.stopped.insert(id, stopped);
             }
-            intake.resume(process, stopped, sighting, now);
-            drain.is_some() || process.activity.is_some() && !stopped.is_restarting
-        });
+        }
         intake
     }
 
-    fn stop(
-        &mut self,
-        worker: &WorkerId,
-        drain: Drain,
-        sighting: &Sighting,
-        memory: &mut FrameworkMemory,
-        now: Timestamp,
-    ) {
+    fn stop(&mut self, worker: &WorkerId, sighting: &Sighting, memory: &mut FrameworkMemory, now: Timestamp) {
         let processes = sighting.matched.on(worker);
         let is_left_to_last_look =
             sighting.framework.kind().exits_when_stopped() && processes.iter().all(Process::is_idle);
@@ -108,6 +116,7 @@ impl Intake {
                 pid: process.pid,
                 queues: Vec::new(),
                 wanted_at: now,
+                unheard_at: None,
                 resume_sent: None,
                 is_restarting: false,
             });
@@ -116,8 +125,7 @@ impl Intake {
             stopped.queues.extend(process.queues.iter().cloned());
             stopped.queues.sort();
             stopped.queues.dedup();
-            // A committed drain may be that of an earlier worker with this id.
-            if process.takes_jobs() && !is_left_to_last_look && !drain.is_committed() {
+            if process.takes_jobs() && !is_left_to_last_look {
                 self.calls.push(Call { worker: worker.clone(), process: process.clone(), what: What::Stop });
             }
         }
@@ -141,7 +149,7 @@ impl Intake {
         !self.calls.is_empty()
     }
 
-    /// Makes the calls, but for workers whose actions did not go as planned. Returns the first failure.
+    /// Makes the calls, but for workers whose drains did not change as planned. Returns the first failure.
     pub async fn carry_out(
         mut self,
         place: Place<'_>,
@@ -150,7 +158,9 @@ impl Intake {
         deadline: Instant,
     ) -> Result<(), Failure> {
         for Outcome { action, .. } in outcomes.iter().filter(|outcome| outcome.result != Effect::Done) {
-            self.calls.retain(|call| action.worker() != Some(&call.worker));
+            if let Action::Drain { worker, .. } = action {
+                self.calls.retain(|call| call.worker != *worker);
+            }
         }
         let calls: Vec<_> = self.calls.iter().map(|call| place.make(call, deadline)).collect();
         let results: Vec<Result<(), Failure>> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;

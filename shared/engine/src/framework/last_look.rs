@@ -83,7 +83,8 @@ impl LastLook<'_> {
         let is_drained = |worker: &&WorkerId| {
             let has_just_lost_its_process =
                 matched.on(worker).is_empty() && !self.sighting.matched.on(worker).is_empty();
-            !has_just_lost_its_process && matched.on(worker).iter().all(Process::is_drained)
+            let stays_drained = |process: &Process| process.is_drained() && !self.memory.may_come_back(process);
+            !has_just_lost_its_process && matched.on(worker).iter().all(stays_drained)
         };
         let no_stranger_is_busy = || matched.strangers(&self.pool.queue_names()).all(Process::is_idle);
         let others_allow = match action {

@@ -19,6 +19,7 @@ impl Matched {
         for worker in &fleet.workers {
             let mut names: Vec<String> = worker.host_names.iter().map(|name| name.to_lowercase()).collect();
             names.push(worker.id.to_lowercase());
+            names.retain(|name| !name.is_empty());
             names.sort();
             names.dedup();
             names.into_iter().for_each(|name| by_name.entry(name).or_default().push(worker));

@@ -17,6 +17,8 @@ const MOST_COUNTED: usize = 1000;
 pub(crate) struct FrameworkMemory {
     /// The processes that we may have told to stop, by id. Each is written down before it is told.
     pub(super) stopped: BTreeMap<String, Stopped>,
+    /// The last tick at which there were any.
+    last_tick: Option<Timestamp>,
     /// Each process's own count of the jobs that it has ended, and all that they have ever added up to.
     counts: BTreeMap<String, u64>,
     finished: u64,
@@ -31,19 +33,45 @@ pub(super) struct Stopped {
     pub queues: Vec<String>,
     /// The last tick at which its worker was draining.
     pub wanted_at: Timestamp,
+    pub unheard_at: Option<Timestamp>,
     /// When it was last told to resume, if that got no answer.
     pub resume_sent: Option<Timestamp>,
     /// It has been let go, to be started afresh.
     pub is_restarting: bool,
 }
 
+impl Stopped {
+    /// Whether the process takes jobs from all its queues.
+    pub fn is_undone(&self, process: &Process) -> bool {
+        process.takes_jobs() && self.queues.iter().all(|queue| process.queues.contains(queue))
+    }
+}
+
 impl FrameworkMemory {
+    /// Returns a time that two ticks agree has come, as one tick's clock may be far ahead. No later stored time is believed.
+    pub(super) fn begin_tick(&mut self, now: Timestamp) -> Timestamp {
+        for stopped in self.stopped.values_mut() {
+            for at in
+                [&mut stopped.wanted_at].into_iter().chain(&mut stopped.unheard_at).chain(&mut stopped.resume_sent)
+            {
+                *at = now.min(*at);
+            }
+        }
+        let last_tick = std::mem::replace(&mut self.last_tick, (!self.stopped.is_empty()).then_some(now));
+        last_tick.map_or(Timestamp::MIN, |last_tick| last_tick.min(now))
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
     pub fn has_stopped_any(&self) -> bool {
         !self.stopped.is_empty()
+    }
+
+    /// Whether a call of ours may yet have the process, or its successor, take jobs again.
+    pub(super) fn may_come_back(&self, process: &Process) -> bool {
+        self.stopped.get(&process.id).is_some_and(|stopped| stopped.resume_sent.is_some() || stopped.is_restarting)
     }
 
     /// Adds what only we know of the processes that we stopped.

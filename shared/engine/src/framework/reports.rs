@@ -117,11 +117,9 @@ fn describe(report: &mut Report, processes: &[Process], queues: &[&str], is_drai
 
 fn may_confirm(processes: &[Process], kind: WorkerMode, memory: &FrameworkMemory) -> bool {
     let is_safe = |process: &Process| {
-        let stopped = memory.stopped.get(&process.id);
-        let may_come_back = stopped.is_some_and(|stopped| stopped.resume_sent.is_some() || stopped.is_restarting);
         // One that exits would be restarted, so it is stopped only at the last look.
         let is_ready = if kind.exits_when_stopped() { process.is_idle() } else { process.is_drained() };
-        is_ready && !may_come_back
+        is_ready && !memory.may_come_back(process)
     };
     !processes.is_empty() && processes.iter().all(is_safe)
 }

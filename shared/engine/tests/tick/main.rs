@@ -3,6 +3,7 @@
 mod acting;
 mod budgets;
 mod formats;
+mod frameworks;
 mod owners;
 mod resizing;
 mod rig;

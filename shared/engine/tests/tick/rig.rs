@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 pub struct Site {
     /// Each read takes the first, until one is left.
     pub readings: VecDeque<Result<QueueReading, Failure>>,
+    pub framework: Option<Arc<dyn Framework>>,
     pub hangs: bool,
     /// The next read panics.
     pub panics: bool,
@@ -55,6 +56,10 @@ impl Queue for Backend {
         sleep(takes).await;
         let readings = &mut self.site().readings;
         if readings.len() > 1 { readings.pop_front().unwrap() } else { readings[0].clone() }
+    }
+
+    fn framework(&self) -> Option<Arc<dyn Framework>> {
+        self.site().framework.clone()
     }
 }
 

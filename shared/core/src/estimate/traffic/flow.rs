@@ -79,7 +79,8 @@ impl FlowMeter {
     ) -> Flow {
         let mut flow = Flow { waiting: waiting(facts, slots), ..Flow::default() };
         let rise = flow.waiting - self.backlog.jobs();
-        let delta = self.meter.read(facts.job_signal, facts.running());
+        let running = Jobs((slots.busy() + slots.finishing) as u64);
+        let delta = self.meter.read(facts.job_signal, running);
         let started = if facts.job_signal.is_inferred() {
             self.from_counts.get_or_insert_default().starts(facts, timing, slots, rise, job_times)
         } else {

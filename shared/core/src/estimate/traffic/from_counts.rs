@@ -44,13 +44,14 @@ impl FromCounts {
         rise: f64,
         job_times: &mut JobTimeLearner,
     ) -> f64 {
+        let busy = slots.busy() + slots.finishing;
         let before = self.busy.get();
-        self.busy = Ewma::new(slots.busy());
+        self.busy = Ewma::new(busy);
         if timing.elapsed == 0.0 {
             return 0.0;
         }
-        let busy_time = (before + slots.busy()) / 2.0 * timing.elapsed;
-        let change = rise + slots.busy() - before;
+        let busy_time = (before + busy) / 2.0 * timing.elapsed;
+        let change = rise + busy - before;
         let fall = (-change).max(0.0);
         let expected = busy_time / self.bound(job_times.estimate(timing).young);
 
@@ -69,7 +70,7 @@ impl FromCounts {
 
         // An arrival hides an ending in the same tick. That is rare while few end, and the rule once many do.
         let ended = fall.max(expected.powi(3) / (expected.powi(2) + HIDING.powi(2)));
-        (ended + slots.busy() - before).max(0.0)
+        (ended + busy - before).max(0.0)
     }
 
     /// Teaches `job_times` from each minute whose deletions have come in, and the busy time of that same minute.

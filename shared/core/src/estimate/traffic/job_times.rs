@@ -63,13 +63,14 @@ impl Work {
 impl JobTimeLearner {
     /// Learns from agents' reports. `ended` is `None` if there is a gap in them.
     pub fn observe(&mut self, slots: &Occupancy, ended: Option<f64>, timing: &Timing) {
+        let young = slots.young + slots.finishing;
         let before = self.running;
-        self.running = Running { young: Ewma::new(slots.young), old: Ewma::new(slots.old) };
+        self.running = Running { young: Ewma::new(young), old: Ewma::new(slots.old) };
         let Some(ended) = ended else { return };
-        let young_ran = (before.young.get() + slots.young) / 2.0 * timing.elapsed;
+        let young_ran = (before.young.get() + young) / 2.0 * timing.elapsed;
         let old_ran = before.old.get() * timing.elapsed;
         let old_ended = (before.old.get() + slots.just_aged - slots.old).clamp(0.0, ended);
-        self.learn(young_ran, ended - old_ended, slots.young, timing.elapsed, timing);
+        self.learn(young_ran, ended - old_ended, young, timing.elapsed, timing);
         if young_ran + old_ran + ended > 0.0 {
             let decay = decay(timing.elapsed, USUAL_MEMORY);
             self.old.update(decay, old_ran, old_ended);

@@ -7,7 +7,7 @@ use super::timing::Timing;
 use crate::model::Workers;
 use crate::model::clock::NEAR;
 use crate::model::time::{apart, since};
-use crate::observe::{Facts, Records};
+use crate::observe::{Facts, IdleProof, Records};
 
 /// A queue's counts may not yet show a job that started within this many seconds.
 const COUNTS_LATE: f64 = 75.0;
@@ -22,6 +22,8 @@ pub(crate) struct Occupancy {
     /// Running jobs, by age. Without agents all count as young.
     pub young: f64,
     pub old: f64,
+    /// Jobs that released workers are finishing. They take no slot of the fleet's, but show how long jobs run.
+    pub finishing: f64,
     /// Of the old ones, those that were young at the last tick.
     pub just_aged: f64,
     /// Running jobs that the queue may still count as waiting.
@@ -62,6 +64,10 @@ impl Occupancy {
         let busy = if work_is_hidden { slots.ready } else { facts.running().as_f64().min(slots.ready) };
         slots.old = slots.old.min(busy);
         slots.young = busy - slots.old;
+        if facts.idle_proof == IdleProof::Graceful {
+            let going = Workers::count(facts.members.iter()) - census.live;
+            slots.finishing = (facts.load.running.as_f64() - busy).clamp(0.0, (facts.slots.each * going).as_f64());
+        }
         slots
     }
 

@@ -35,6 +35,11 @@ impl Candidate<'_> {
     pub fn is_draining(&self) -> bool {
         self.worker.agent.drain.is_some()
     }
+
+    /// It is of no more use, however busy it is, as only a restart would have it take another job.
+    pub fn is_stopped_for_good(&self, facts: &Facts) -> bool {
+        facts.idle_proof == IdleProof::FinalStop && self.is_draining()
+    }
 }
 
 #[derive(Default)]
@@ -73,9 +78,7 @@ pub(super) fn gather<'a>(
         }
     }
     found.best_first.sort_by_key(|candidate @ Candidate { worker, status, rank, .. }| {
-        // One that has been stopped for good is of no more use, however busy it is.
-        let is_of_use = !(facts.idle_proof == IdleProof::FinalStop && candidate.is_draining());
-        (!status.is_not_working(), is_of_use, *rank, !worker.outdated, worker.launched)
+        (!status.is_not_working(), !candidate.is_stopped_for_good(facts), *rank, !worker.outdated, worker.launched)
     });
     found
 }

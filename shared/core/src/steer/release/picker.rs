@@ -153,7 +153,8 @@ impl<'a> Picker<'a> {
             let would_lower_size = candidate.is_ready() || spare.above_size.is_zero();
             // A limit must hold even so, but not at a ready worker's cost while a booting one can go in its place.
             let booting = census.booting + Workers((spare.ready - spare.surely_up).max(0) as u32);
-            if over_limit.any() && would_lower_size && (is_spare || over_limit > booting) {
+            let is_of_no_use = candidate.is_stopped_for_good(course.facts);
+            if over_limit.any() && would_lower_size && (is_spare || is_of_no_use || over_limit > booting) {
                 over_limit -= Workers::ONE;
                 return Some(Cause::OverLimit);
             }
