@@ -19,9 +19,7 @@ data:
     fleet = { kind = "kubernetes", deployment = "worker" }
     rule = { kind = "wait-target", wait = "2m" }
     min = 0
-    # Safe here, because this layout also hears whether Celery's workers are busy. With any other queue it is safe only
-    # if a job stays in the queue until it is done, which on RabbitMQ or SQS takes Celery's task_acks_late.
-    workers = "unknown"
+    # The layout says that the workers are Celery's, so it is asked who is busy. Any other queue needs a `workers` line.
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -128,6 +128,9 @@ impl Args {
                     .to_owned(),
             );
         }
+        if pool.workers == WorkerMode::Graceful && pool.grace_period.is_none() {
+            notes.push("assumed a grace period that covers every job; give --grace-period if it may not".to_owned());
+        }
         if pool.lanes.iter().filter_map(|lane| lane.profile.as_ref()).any(|profile| profile.node_group.is_some()) {
             notes.push("assumed that every worker is in each node group that is enabled".to_owned());
         }
