@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use headcount_config::StateLocation;
-use headcount_core::spec::{Pool, Rule};
+use headcount_core::spec::{Pool, Rule, WorkerMode};
 use headcount_runtime::Config;
 use serde::Serialize;
 
@@ -149,6 +149,8 @@ fn series(pool: &Pool, deployment: Deployment) -> f64 {
 /// Queue-size reads all three when the counts show a job as overdue, which in a moving queue is once in `max_wait`.
 fn metric_reads_per_minute(pool: &Pool) -> f64 {
     match &pool.rule {
+        // It always reads all three, to notice long jobs.
+        _ if pool.workers == WorkerMode::Graceful => BUSY_SHARE + 3.0,
         Rule::QueueSize(rule) => {
             let looks = rule.max_wait.0.map_or(0.0, |max_wait| (60.0 / max_wait.0.as_secs_f64()).min(1.0));
             BUSY_SHARE + 3.0 * looks * LONG_WAIT_SHARE
