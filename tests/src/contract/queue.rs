@@ -38,7 +38,7 @@ pub trait QueueDriver {
 }
 
 /// All that a run which must not disturb the queue may ask for.
-const EXTRAS: QueueExtras = QueueExtras { age: true, rates: true, sample: false };
+const EXTRAS: QueueExtras = QueueExtras { age: true, running_age: false, rates: true, sample: false };
 
 pub async fn check_queue(mut driver: impl QueueDriver) -> Result<()> {
     let started = std::time::Instant::now();

@@ -11,7 +11,7 @@ use headcount_tests::aws::{Fault, unique};
 
 use crate::rig::{Rig, assert_says};
 
-const COUNTS: QueueExtras = QueueExtras { age: false, rates: false, sample: false };
+const COUNTS: QueueExtras = QueueExtras { age: false, running_age: false, rates: false, sample: false };
 const AGE: QueueExtras = QueueExtras { age: true, ..COUNTS };
 const AGE_METRIC: &str = "ApproximateAgeOfOldestMessage";
 
@@ -86,6 +86,18 @@ async fn the_age_is_read_only_while_jobs_wait_and_once_a_minute() {
     rig.advance(10);
     rig.proxy.inject("GetMetricStatistics", Fault::Deny);
     assert_eq!(queue.read(AGE).await, Ok(QueueReading::counts(1, 0)));
+}
+
+#[tokio::test]
+async fn the_age_of_a_running_job_is_read_where_long_jobs_matter() {
+    let rig = Rig::bare().await;
+    let queue = queue(&rig, &rig.url);
+    rig.send(1).await;
+    rig.account.receive(&rig.url, 1).await.unwrap();
+    rig.put_metric("AWS/SQS", AGE_METRIC, ("QueueName", &rig.name), 60, 400.0).await;
+    assert_eq!(queue.read(AGE).await.unwrap().age, None);
+    let reading = queue.read(QueueExtras { running_age: true, ..AGE }).await.unwrap();
+    assert_eq!(reading.age, Some(OldestAge::AtMost(Duration::from_secs(400))));
 }
 
 #[tokio::test]

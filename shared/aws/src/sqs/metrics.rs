@@ -35,13 +35,15 @@ impl Metrics {
         let now = queue.aws.now();
         if reading.waiting == 0 {
             *lock(&self.last_empty) = Some(now);
-        } else if extras.age {
+        }
+        let only_run = reading.waiting == 0 && reading.running > Some(0);
+        if (extras.age && reading.waiting > 0) || (extras.running_age && only_run) {
             let newest = async {
                 Ok(series(queue, "ApproximateAgeOfOldestMessage", Statistic::Maximum, FRESH, MINUTE).await?.pop_last())
             };
             let point = self.age.get(now, deadline, newest).await;
             // A point from before the present backlog says nothing of it.
-            let last_empty = *lock(&self.last_empty);
+            let last_empty = lock(&self.last_empty).filter(|_| !only_run);
             let point = point.filter(|&(at, _)| since(at, now) <= FRESH && last_empty.is_none_or(|empty| at >= empty));
             reading.age =
                 point.and_then(|(_, seconds)| Duration::try_from_secs_f64(seconds).ok()).map(OldestAge::AtMost);

@@ -55,6 +55,7 @@ impl QueueExtras {
         let times_jobs = pool.workers == WorkerMode::Graceful;
         Self {
             age: rule.age.is_some() || times_jobs,
+            running_age: times_jobs,
             rates: times_jobs || (rule.traffic.is_some() && !pool.has_agents()),
             sample: rule.age.is_some_and(ItemAge::samples),
         }

@@ -90,7 +90,10 @@ pub struct MinuteRates {
 /// Readings that cost more than the counts, and so are taken only when the decision will use them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct QueueExtras {
+    /// While jobs wait.
     pub age: bool,
+    /// While jobs only run.
+    pub running_age: bool,
     pub rates: bool,
     /// The user has allowed messages to be received.
     pub sample: bool,
