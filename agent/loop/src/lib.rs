@@ -2,7 +2,7 @@
 //!
 //! An [`Agent`] drives one [`Work`]: [`jobs::Jobs`], which reads queues itself, or [`guard::Guard`], which opens and
 //! closes another program's intake. The agent and `Jobs` reach the world only through traits, keep time only with
-//! `tokio::time` and spawn no task, so they run as well in virtual time, where dropping the future is a crash.
+//! `tokio::time`, and begin no call once they are dropped. So they run as well in virtual time, where that is a crash.
 //! The `headcount-agent` program adds the real queue, processes and machine.
 
 mod agent;
@@ -12,6 +12,7 @@ mod host;
 pub mod jobs;
 mod link;
 mod trouble;
+mod wait;
 mod work;
 
 pub use agent::Agent;
@@ -19,4 +20,5 @@ pub use backoff::jittered;
 pub use host::{Host, HostState, Lifecycle, SPOT_NOTICE};
 pub use link::{HEARTBEAT, Membership};
 pub use tokio_util::sync::CancellationToken;
+pub use wait::Delivery;
 pub use work::{Intake, Orders, Status, Work};

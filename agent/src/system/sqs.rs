@@ -1,5 +1,6 @@
 //! An SQS queue, as a worker uses it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,11 +9,14 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::config::http::HttpResponse;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_sqs::types::{self, MessageSystemAttributeName as Fact, QueueAttributeName};
+use aws_sdk_sqs::types::{
+    self, BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry as HideEntry,
+    DeleteMessageBatchRequestEntry as DeleteEntry, MessageSystemAttributeName as Fact, QueueAttributeName,
+};
 use backon::Retryable;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use headcount_agent_loop::jittered;
-use headcount_agent_loop::jobs::{JobQueue, Message};
+use headcount_agent_loop::jobs::{JobQueue, Message, Outcomes};
 use headcount_aws::sqs::sqs_queue_name;
 use headcount_aws::{Aws, call};
 use headcount_core::{Failure, FailureKind};
@@ -34,6 +38,7 @@ pub struct SqsJobs {
     client: Client,
     url: String,
     visibility: Duration,
+    delay: Duration,
     /// The dead-letter limit.
     max_receive_count: Option<u32>,
 }
@@ -56,11 +61,13 @@ impl SqsJobs {
         let url = aws.sqs_url(address).await?;
         let request = (aws.sqs_client().get_queue_attributes().queue_url(&url))
             .attribute_names(QueueAttributeName::VisibilityTimeout)
+            .attribute_names(QueueAttributeName::DelaySeconds)
             .attribute_names(QueueAttributeName::RedrivePolicy);
         let attributes = call("sqs:GetQueueAttributes", sqs_queue_name(&url), request.send()).await?.attributes;
         let attribute = |name| attributes.as_ref()?.get(&name);
         let visibility = attribute(QueueAttributeName::VisibilityTimeout).and_then(|text| text.parse().ok());
         let visibility = visibility.ok_or_else(|| Failure::uncertain("the queue states no VisibilityTimeout"))?;
+        let delay = attribute(QueueAttributeName::DelaySeconds).and_then(|text| text.parse().ok());
         // The worker sets its own time limits and retries, and the usual ones would cut a long poll short.
         let config = (aws_sdk_sqs::config::Builder::from(aws.config()))
             .timeout_config(TimeoutConfig::disabled().into_builder().connect_timeout(CONNECT_TIMEOUT).build())
@@ -68,6 +75,7 @@ impl SqsJobs {
         Ok(Self {
             client: Client::from_conf(config.build()),
             visibility: Duration::from_secs(visibility),
+            delay: Duration::from_secs(delay.unwrap_or(0)),
             max_receive_count: attribute(QueueAttributeName::RedrivePolicy)
                 .and_then(|policy| max_receive_count(policy)),
             url,
@@ -124,6 +132,19 @@ fn without_receipt(mut failure: Failure, receipt: &str) -> Failure {
     failure
 }
 
+/// The entries of a batch have their places in it as their ids.
+fn outcomes(messages: &[&Message], failed: Result<Vec<BatchResultErrorEntry>, Failure>) -> Outcomes {
+    let outcome = |place: usize| {
+        let failed = failed.as_ref().map_err(Failure::clone)?;
+        let Some(entry) = failed.iter().find(|entry| entry.id == place.to_string()) else { return Ok(()) };
+        let kind = if entry.sender_fault { FailureKind::Refused } else { FailureKind::Uncertain };
+        let why = entry.message().unwrap_or_default();
+        Err(Failure::new(kind, format!("SQS turned this message of a batch down: {} ({why:.400})", entry.code)))
+    };
+    let without_receipts = |failure| messages.iter().fold(failure, |failure, it| without_receipt(failure, &it.receipt));
+    (0..messages.len()).map(|place| outcome(place).map_err(without_receipts)).collect()
+}
+
 fn seconds(span: Duration) -> i32 {
     span.as_secs().try_into().unwrap_or(i32::MAX)
 }
@@ -144,6 +165,14 @@ impl JobQueue for SqsJobs {
 
     fn is_fifo(&self) -> bool {
         headcount_aws::sqs::is_fifo(&self.url)
+    }
+
+    fn counts_receives(&self) -> bool {
+        self.max_receive_count.is_some()
+    }
+
+    fn delay(&self) -> Duration {
+        self.delay
     }
 
     async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure> {
@@ -169,5 +198,33 @@ impl JobQueue for SqsJobs {
         let _turn = CALLS.acquire().await;
         let sent = self.send("sqs:DeleteMessage", request.send()).await;
         sent.map(drop).map_err(|failure| without_receipt(failure, &message.receipt))
+    }
+
+    async fn hide_all(&self, entries: &[(Arc<Message>, Duration)]) -> Result<Outcomes, Failure> {
+        if let [(message, span)] = entries {
+            return Ok(vec![self.hide(message, *span).await]);
+        }
+        let mut request = self.client.change_message_visibility_batch().queue_url(&self.url);
+        for (place, (message, span)) in entries.iter().enumerate() {
+            let entry = HideEntry::builder().id(place.to_string()).receipt_handle(&message.receipt);
+            request = request.entries(entry.visibility_timeout(seconds(*span)).build().map_err(Failure::refused)?);
+        }
+        let _turn = CALLS.acquire().await;
+        let failed = self.send("sqs:ChangeMessageVisibility", request.send()).await.map(|reply| reply.failed);
+        Ok(outcomes(&Vec::from_iter(entries.iter().map(|(message, _)| &**message)), failed))
+    }
+
+    async fn delete_all(&self, messages: &[Arc<Message>]) -> Result<Outcomes, Failure> {
+        if let [message] = messages {
+            return Ok(vec![self.delete(message).await]);
+        }
+        let mut request = self.client.delete_message_batch().queue_url(&self.url);
+        for (place, message) in messages.iter().enumerate() {
+            let entry = DeleteEntry::builder().id(place.to_string()).receipt_handle(&message.receipt);
+            request = request.entries(entry.build().map_err(Failure::refused)?);
+        }
+        let _turn = CALLS.acquire().await;
+        let failed = self.send("sqs:DeleteMessage", request.send()).await.map(|reply| reply.failed);
+        Ok(outcomes(&Vec::from_iter(messages.iter().map(Arc::as_ref)), failed))
     }
 }

@@ -41,21 +41,21 @@ fn median(mut spans: Vec<Duration>) -> Duration {
 
 /// Against a queue that answers at once, since an emulator's own delays would drown the difference.
 async fn time_per_job() -> Result<()> {
-    let (queue, home, deletes) = (Proxy::start(NOWHERE)?, Scratch::new()?, Arc::new(Mutex::new(Vec::new())));
-    let (url, noted) = (format!("{}/1/jobs", queue.url()), Arc::clone(&deletes));
+    let (queue, home, receives) = (Proxy::start(NOWHERE)?, Scratch::new()?, Arc::new(Mutex::new(Vec::new())));
+    let (url, noted) = (format!("{}/1/jobs", queue.url()), Arc::clone(&receives));
     queue.intercept(move |call| {
         let reply = match call.action.as_str() {
             "GetQueueAttributes" => json!({ "Attributes": { "VisibilityTimeout": "30" } }),
-            "ReceiveMessage" => json!({ "Messages": [{ "MessageId": "1", "ReceiptHandle": "1", "Body": "job" }] }),
-            _ => {
+            "ReceiveMessage" => {
                 noted.lock().unwrap().push(Instant::now());
-                json!({})
+                json!({ "Messages": [{ "MessageId": "1", "ReceiptHandle": "1", "Body": "job" }] })
             }
+            _ => json!({}),
         };
         Some(Fault::Reply(reply.to_string()))
     });
     let gaps = || {
-        let times = std::mem::take(&mut *deletes.lock().unwrap());
+        let times = std::mem::take(&mut *receives.lock().unwrap());
         times.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>()
     };
     let (aws, mut bare, mut with_agent) = (Aws::new(sdk_config(queue.url())), Vec::new(), Vec::new());
@@ -64,7 +64,7 @@ async fn time_per_job() -> Result<()> {
         bare.extend(gaps());
         let agent =
             Process::spawn(agent_command(queue.url(), home.path())?.args(["run", "--queue", &url, "--", "cat"]))?;
-        wait_until("the agent's jobs", || deletes.lock().unwrap().len() >= JOBS)?;
+        wait_until("the agent's jobs", || receives.lock().unwrap().len() >= JOBS)?;
         drop(agent);
         with_agent.extend(gaps());
     }

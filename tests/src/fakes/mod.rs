@@ -6,6 +6,7 @@ pub mod heroku;
 pub mod marathon;
 pub mod nsq;
 pub mod relay;
+pub mod sqs;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -7,6 +7,7 @@ use anyhow::Result;
 use headcount_testbed::{Process, Signal};
 use headcount_tests::aws::Fault;
 use nix::fcntl::{FcntlArg, fcntl};
+use serde_json::json;
 
 use crate::rig::{Rig, eventually};
 
@@ -27,7 +28,7 @@ async fn a_refused_delete_is_said_once_and_at_trace_no_body_receipt_or_credentia
         .env("HEADCOUNT_LOG", "trace")
         .env("AWS_ACCESS_KEY_ID", "private-key")
         .env("AWS_SESSION_TOKEN", "private-token");
-    let mut agent = Process::spawn(command.args(["run", "--queue", &queue, "--", "true"]))?;
+    let mut agent = Process::spawn(command.args(["run", "--queue", &queue, "--", "sleep", "1"]))?;
     agent.wait_until("both jobs", |agent| agent.output().matches("job done").count() == 2)?;
     let (log, deletes) = (agent.output(), rig.proxy.calls_of("DeleteMessage"));
     assert_eq!((deletes.len(), log.matches("The receipt handle has expired").count()), (2, 2), "{log}");
@@ -35,6 +36,29 @@ async fn a_refused_delete_is_said_once_and_at_trace_no_body_receipt_or_credentia
     for delete in deletes {
         assert!(!log.contains(&delete.json()["ReceiptHandle"].as_str().unwrap()[..20]), "{log}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn of_a_batch_only_what_failed_on_the_queues_side_is_deleted_again() -> Result<()> {
+    let rig = Rig::new()?;
+    let queue = rig.queue(&[("VisibilityTimeout", "600")]).await?;
+    rig.account.send(&queue, (0..10).map(|job| job.to_string())).await?;
+    let refused = std::sync::OnceLock::new();
+    rig.proxy.intercept(move |call| {
+        let receipt = (call.action == "DeleteMessageBatch").then(|| call.json()["Entries"][0]["ReceiptHandle"].clone())?;
+        refused.set(()).ok()?;
+        let entries = call.json()["Entries"].as_array()?.len();
+        let entry = |id: usize| {
+            json!({ "Id": id.to_string(), "SenderFault": id == 0, "Code": "Trouble", "Message": format!("{receipt} failed") })
+        };
+        Some(Fault::Reply(json!({ "Successful": [], "Failed": Vec::from_iter((0..entries).map(entry)) }).to_string()))
+    });
+    let mut agent = rig.run(&queue, &["--slots", "10"], "sleep 1")?;
+    agent.wait_until("every job", |agent| agent.output().matches("job done").count() == 10)?;
+    let log = agent.output();
+    assert_eq!((rig.counts(&queue).await?, log.matches("could not be deleted").count()), ((0, 1), 1), "{log}");
+    assert!(log.contains("RECEIPT"), "{log}");
     Ok(())
 }
 

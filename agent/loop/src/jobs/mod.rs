@@ -1,6 +1,8 @@
 //! A complete worker: it polls queues for its free slots, and runs each message as a job.
 
+mod batch;
 mod job;
+mod pace;
 mod polls;
 mod ports;
 mod source;
@@ -13,15 +15,15 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use headcount_protocol::time::since;
 use headcount_protocol::{Failure, MAX_JOB_STARTS, Tally};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::job::{Ending, Job, RESTART_PAUSE};
+pub use self::pace::MAX_POLL_WIDTH;
 use self::polls::{Poll, QueueView, next_poll};
-pub use self::ports::{JobQueue, Message, RunError, Runner};
+pub use self::ports::{JobQueue, Message, Outcomes, RunError, Runner};
 use self::source::Source;
 use crate::trouble::{Trouble, unlisted};
 use crate::{Intake, Orders, Status, Work};
@@ -48,10 +50,8 @@ pub struct Jobs {
     job_timeout: Option<Duration>,
     rng: fastrand::Rng,
     events: FuturesUnordered<BoxFuture<'static, Event>>,
-    /// Received, and not yet started or handed back.
-    arrived: Vec<Arrival>,
     /// Jobs that the worker could not start. They keep their slots.
-    unstarted: Vec<(Slot, Box<Job>)>,
+    unstarted: Vec<(Slot, Job)>,
     /// The last time that this happened.
     start_failure: Option<StartFailure>,
     trouble: Trouble,
@@ -66,15 +66,11 @@ pub struct Jobs {
 }
 
 /// A job's place in `sources` and in `running`.
-#[derive(Clone, Copy)]
 struct Slot {
     source: usize,
     serial: u64,
-}
-
-struct Arrival {
-    source: usize,
-    message: Message,
+    /// The FIFO group that it keeps waiting.
+    group: Option<String>,
 }
 
 struct StartFailure {
@@ -83,8 +79,9 @@ struct StartFailure {
 }
 
 enum Event {
-    Polled { poll: Poll, result: Result<Vec<Message>, Failure> },
+    Polled { poll: Poll, began: Instant, result: Result<Vec<Message>, Failure> },
     Ended { slot: Slot, ending: Ending },
+    Deleted(Slot),
     HandedBack,
 }
 
@@ -98,7 +95,6 @@ impl Jobs {
             job_timeout,
             rng,
             events: FuturesUnordered::new(),
-            arrived: Vec::new(),
             unstarted: Vec::new(),
             start_failure: None,
             trouble: Trouble::default(),
@@ -111,28 +107,63 @@ impl Jobs {
         }
     }
 
+    /// Starts each of a queue's messages whose turn it is, and hands back those that may not run here.
+    ///
     /// A message that arrives during a drain is run, as handing it back would count toward its dead-letter limit.
-    fn admit(&mut self, Arrival { source, message }: Arrival, orders: &Orders) {
-        let Source { queue, lane, running, .. } = &self.sources[source];
-        let in_lane = match lane {
-            Some(_) => self.sources.iter().filter(|other| other.lane == *lane).map(|other| other.running).sum(),
-            None => *running,
-        };
-        let allowed = in_lane < orders.allowance(queue.name(), Duration::ZERO).limit;
-        let welcome = orders.intake != Intake::Stopping || (message.last_chance && !orders.evacuate);
-        let sent = message.sent;
-        let serial = self.tally.started;
-        let job = Job::new(Arc::clone(queue), message, self.rng.u64(..));
-        if !(allowed && welcome) {
-            let hand_back = async move { job.hand_back().await };
-            self.events.push(hand_back.map(|()| Event::HandedBack).boxed());
-            return;
+    fn admit(&mut self, index: usize, orders: &Orders) {
+        let limit = orders.allowance(self.sources[index].queue.name(), Duration::ZERO).limit;
+        for job in std::mem::take(&mut self.sources[index].held) {
+            let source = &self.sources[index];
+            let is_capped = limit < self.slots && self.running_in_lane(source) >= limit;
+            let is_welcome = orders.intake != Intake::Stopping || (job.message.last_chance && !orders.evacuate);
+            let is_behind = source.group_of(&job).is_some_and(|group| source.busy_groups.contains(group));
+            if is_capped || !is_welcome {
+                self.hand_back([job]);
+            } else if is_behind || self.running.len() >= self.slots as usize {
+                self.sources[index].held.push_back(job);
+            } else {
+                self.start(index, job, orders.now);
+            }
         }
-        self.tally.start(sent.map(|sent| since(sent, orders.now)));
-        self.running.insert(serial, orders.now);
-        self.sources[source].running += 1;
-        self.sources[source].delivered_at = Instant::now();
-        self.run(Slot { source, serial }, job);
+        let stale = self.sources[index].take_stale(Instant::now());
+        self.hand_back(stale);
+    }
+
+    fn running_in_lane(&self, source: &Source) -> u32 {
+        match source.lane {
+            Some(_) => self.sources.iter().filter(|other| other.lane == source.lane).map(|other| other.running).sum(),
+            None => source.running,
+        }
+    }
+
+    fn hand_back(&mut self, jobs: impl IntoIterator<Item = Job>) {
+        self.events.extend(jobs.into_iter().map(|job| job.hand_back().map(|()| Event::HandedBack).boxed()));
+    }
+
+    fn start(&mut self, index: usize, job: Job, now: Timestamp) {
+        let source = &mut self.sources[index];
+        let slot = Slot { source: index, serial: self.tally.started, group: source.group_of(&job).cloned() };
+        self.tally.start(source.wait_of(&job, now));
+        self.running.insert(slot.serial, now);
+        source.running += 1;
+        source.busy_groups.extend(slot.group.clone());
+        source.delivered_at = Instant::now();
+        self.run(slot, job);
+    }
+
+    fn free(&mut self, slot: &Slot, ran: Duration, succeeded: bool) {
+        let now = Instant::now();
+        self.running.remove(&slot.serial);
+        self.tally.end(ran, succeeded);
+        self.idle_since = now;
+        let source = &mut self.sources[slot.source];
+        source.job_ended(ran, succeeded, now);
+        let Some(group) = &slot.group else { return };
+        source.busy_groups.remove(group);
+        if !succeeded {
+            let behind = source.take_group(group);
+            self.hand_back(behind);
+        }
     }
 
     fn run(&mut self, slot: Slot, job: Job) {
@@ -147,7 +178,7 @@ impl Jobs {
         let is_closed = orders.allowance(queue.name(), Duration::ZERO).limit == 0;
         let goes_back = match orders.intake {
             Intake::Stopping => true,
-            _ if job.is_last_chance() => false,
+            _ if job.message.last_chance => false,
             intake => runner_is_broken || is_closed || intake == Intake::Draining,
         };
         // A poll of our own would only receive it again.
@@ -156,7 +187,7 @@ impl Jobs {
         }
         self.events.push(Box::pin(async move {
             job.hand_back().await;
-            Event::Ended { slot, ending: Ending::Over { ran: Duration::ZERO, succeeded: false } }
+            Event::Ended { slot, ending: Ending::Failed { ran: Duration::ZERO } }
         }));
     }
 
@@ -175,11 +206,13 @@ impl Jobs {
         let now = Instant::now();
         let long_poll = orders.long_poll();
         loop {
-            let views: Vec<QueueView> = self.sources.iter().map(|source| source.view(orders, now)).collect();
+            let views: Vec<QueueView> =
+                self.sources.iter().map(|source| source.view(orders, self.slots, now)).collect();
             let Some(mut poll) = next_poll(&views, self.slots, long_poll) else { break };
             let source = &mut self.sources[poll.queue];
             // Not every server that speaks SQS wakes a waiting poll when a group's next message is let through.
-            if source.queue.is_fifo() && source.running > 0 && now < source.delivered_at + SHORT_JOB {
+            let holds_a_group = source.queue.is_fifo() && (source.running > 0 || !source.deleting.is_empty());
+            if holds_a_group && now < source.delivered_at + SHORT_JOB {
                 poll.wait = polls::PROBE;
             }
             // A poll that outlived its period could only bring a message that must go back.
@@ -192,7 +225,11 @@ impl Jobs {
             let queue = Arc::clone(&source.queue);
             self.events.push(Box::pin(async move {
                 let answer = timeout(poll.wait + POLL_SLACK, queue.receive(poll.slots, poll.wait)).await;
-                Event::Polled { poll, result: answer.unwrap_or_else(|_| Err(Failure::uncertain("no answer in time"))) }
+                Event::Polled {
+                    poll,
+                    began: now,
+                    result: answer.unwrap_or_else(|_| Err(Failure::uncertain("no answer in time"))),
+                }
             }));
         }
         let rest = polls::rest(self.sources.len(), self.slots);
@@ -203,28 +240,27 @@ impl Jobs {
     fn absorb(&mut self, event: Event) {
         let now = Instant::now();
         match event {
-            Event::Polled { poll, result } => {
+            Event::Polled { poll, began, result } => {
                 let source = &mut self.sources[poll.queue];
                 source.polls -= 1;
                 source.promised -= poll.slots;
                 match result {
-                    Ok(messages) => {
-                        source.poll_answered(messages.is_empty(), now);
-                        let arrivals = messages.into_iter().map(|message| Arrival { source: poll.queue, message });
-                        self.arrived.extend(arrivals);
-                    }
+                    Ok(messages) => source.poll_answered(poll, began, messages, &mut self.rng),
                     Err(failure) => source.poll_failed(&failure, now),
                 }
             }
-            Event::Ended { slot, ending: Ending::Over { ran, succeeded } } => {
-                self.running.remove(&slot.serial);
-                self.tally.end(ran, succeeded);
-                self.idle_since = now;
-                self.sources[slot.source].job_ended(succeeded, now);
+            Event::Ended { slot, ending: Ending::Done { job, ran } } => {
+                self.free(&slot, ran, true);
+                self.sources[slot.source].deleting.insert(slot.serial, now);
+                self.events.push(job.delete(ran).map(|()| Event::Deleted(slot)).boxed());
             }
+            Event::Ended { slot, ending: Ending::Failed { ran } } => self.free(&slot, ran, false),
             Event::Ended { slot, ending: Ending::NotStarted { job, why } } => {
                 self.start_failure = Some(StartFailure { expires: now + START_FAILURE_TTL, why });
                 self.unstarted.push((slot, job));
+            }
+            Event::Deleted(slot) => {
+                self.sources[slot.source].deleting.remove(&slot.serial);
             }
             Event::HandedBack => {}
         }
@@ -240,12 +276,15 @@ impl Work for Jobs {
         for source in &mut self.sources {
             source.lane = orders.allowance(source.queue.name(), Duration::ZERO).lane.or(source.lane.take());
         }
-        for arrival in std::mem::take(&mut self.arrived) {
-            self.admit(arrival, orders);
+        // The queue that has waited longest goes first, so that no message is passed over for long.
+        let mut with_messages = Vec::from_iter((0..self.sources.len()).filter(|&it| !self.sources[it].held.is_empty()));
+        with_messages.sort_by_key(|&index| self.sources[index].held[0].received);
+        for index in with_messages {
+            self.admit(index, orders);
         }
         let broken = self.runner.trouble();
         for (slot, job) in std::mem::take(&mut self.unstarted) {
-            self.retry_or_hand_back(slot, *job, broken.is_some(), orders);
+            self.retry_or_hand_back(slot, job, broken.is_some(), orders);
         }
         self.start_failure.take_if(|failure| Instant::now() >= failure.expires);
         self.wake_at = self.start_failure.as_ref().map(|failure| failure.expires);
@@ -253,6 +292,7 @@ impl Work for Jobs {
         if orders.intake == Intake::Open && own_trouble.is_none() {
             self.begin_polls(orders);
         }
+        self.wake_at = self.sources.iter().filter_map(Source::hold_ends).chain(self.wake_at).min();
         let queue_trouble = self.queue_trouble(orders);
         self.trouble.set(own_trouble.or(queue_trouble));
         Ok(())
@@ -269,7 +309,9 @@ impl Work for Jobs {
     }
 
     fn holds_work(&self) -> bool {
-        !(self.events.is_empty() && self.arrived.is_empty() && self.unstarted.is_empty())
+        let has_messages = self.sources.iter().any(|source| !source.held.is_empty());
+        // Polls, jobs, deletes and hand-backs are all among the events.
+        has_messages || !self.events.is_empty() || !self.unstarted.is_empty()
     }
 
     fn idle_for(&self) -> Option<Duration> {
@@ -280,7 +322,8 @@ impl Work for Jobs {
         let mut in_use = BTreeMap::new();
         for source in &self.sources {
             if let Some(lane) = &source.lane {
-                *in_use.entry(Arc::clone(lane)).or_default() += source.running + source.promised;
+                let used: &mut u32 = in_use.entry(Arc::clone(lane)).or_default();
+                *used = (*used + source.in_use()).min(self.slots);
             }
         }
         Status {

@@ -1,25 +1,31 @@
 //! Which queue gets the free slots next, and for how long. Pure.
 //!
 //! A poll holds its slots until it ends, because a message that arrived with no slot for it would have to go back and
-//! lose one of its receives. So a poll is long only where nobody else could want those slots.
+//! lose one of its receives. So a poll is long only where nobody else could want those slots. Short jobs are the
+//! exception: a slot is never far off, so they are taken in full batches.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use headcount_protocol::Allowance;
 
+use super::ports::BATCH;
+
 /// The shortest wait for which SQS asks all its servers, so that an empty answer means an empty queue.
 pub(super) const PROBE: Duration = Duration::from_secs(1);
-const BATCH: u32 = 10;
 
 #[derive(Debug, Clone)]
 pub(super) struct QueueView {
     pub allowance: Allowance,
-    /// Slots that run its jobs or are promised to its polls.
+    /// Slots that run its jobs, or are promised to its polls or to messages on hand.
     pub in_use: u32,
     pub polls: u32,
     pub promised: u32,
     pub fifo: bool,
+    /// How many of its polls may run side by side.
+    pub width: u32,
+    /// See [`Pace::read_ahead`](super::pace::Pace::read_ahead).
+    pub read_ahead: Option<u32>,
     pub polled_ago: Duration,
     /// `None` if it may have messages.
     pub empty_ago: Option<Duration>,
@@ -55,7 +61,9 @@ impl Open<'_> {
 
     /// Slots that come free during a poll wait for the next, so that short jobs are received in batches.
     fn may_poll(&self) -> bool {
-        self.view.polls == 0 || (self.has_work() && self.view.promised == self.view.polls * BATCH)
+        let QueueView { polls, promised, fifo, width, .. } = *self.view;
+        let are_full = if fifo { polls < width } else { promised == polls * BATCH };
+        polls == 0 || (self.has_work() && are_full)
     }
 
     fn owed(&self) -> u32 {
@@ -72,6 +80,14 @@ fn same_lane(one: &QueueView, other: &QueueView) -> bool {
 }
 
 pub(super) fn next_poll(views: &[QueueView], slots: u32, long_poll: Duration) -> Option<Poll> {
+    // Beside other queues, this would leave no free slot with which to ask them.
+    if let [only] = views
+        && let Some(ahead) = only.read_ahead
+        && only.empty_ago.is_none()
+    {
+        let has_room = only.in_use < slots + ahead && only.polls < only.width && !only.paused;
+        return has_room.then_some(Poll { queue: 0, slots: BATCH, wait: long_poll });
+    }
     let free = slots.checked_sub(views.iter().map(|view| view.in_use).sum()).filter(|&free| free > 0)?;
     let open: Vec<Open> = (0..views.len()).filter_map(|index| open(views, index, slots)).collect();
     let with_work = open.iter().filter(|queue| queue.has_work() && queue.room > 0).count() as u32;
@@ -97,6 +113,9 @@ pub(super) fn next_poll(views: &[QueueView], slots: u32, long_poll: Duration) ->
         0 => (free.div_ceil(with_work), PROBE),
         owed => (owed, PROBE),
     };
+    if next.view.read_ahead.is_some() && next.has_work() && with_work == 1 {
+        return Some(Poll { queue: next.index, slots: BATCH, wait });
+    }
     // A FIFO batch may hold several messages of one group. Taken singly, the queue itself keeps them in order, and
     // none loses a receive when an earlier one fails.
     let batch = if next.view.fifo { 1 } else { BATCH };

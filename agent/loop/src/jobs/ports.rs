@@ -1,12 +1,20 @@
 //! What the worker needs of a queue, and of whatever runs a job.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use headcount_protocol::{Failure, FailureKind};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
+
+/// The most messages in one call.
+pub(super) const BATCH: u32 = 10;
+
+/// How each entry of a batch went, in their order.
+pub type Outcomes = Vec<Result<(), Failure>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Message {
@@ -45,6 +53,16 @@ pub trait JobQueue: Send + Sync {
         false
     }
 
+    /// Whether each receive counts toward a dead-letter limit.
+    fn counts_receives(&self) -> bool {
+        true
+    }
+
+    /// How long it holds a new message back.
+    fn delay(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Waits at most `wait` for a message, and returns at most `most`.
     async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure>;
 
@@ -52,6 +70,16 @@ pub trait JobQueue: Send + Sync {
     async fn hide(&self, message: &Message, span: Duration) -> Result<(), Failure>;
 
     async fn delete(&self, message: &Message) -> Result<(), Failure>;
+
+    /// Up to ten at once. A queue that can does it in one call.
+    async fn hide_all(&self, entries: &[(Arc<Message>, Duration)]) -> Result<Outcomes, Failure> {
+        Ok(join_all(entries.iter().map(|(message, span)| self.hide(message, *span))).await)
+    }
+
+    /// As [`Self::hide_all`].
+    async fn delete_all(&self, messages: &[Arc<Message>]) -> Result<Outcomes, Failure> {
+        Ok(join_all(messages.iter().map(|message| self.delete(message))).await)
+    }
 }
 
 /// Whether trying the call again soon is of no use.

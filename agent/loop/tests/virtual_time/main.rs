@@ -4,5 +4,6 @@ mod grants;
 mod guard;
 mod handshake;
 mod jobs;
+mod short_jobs;
 mod trouble;
 mod world;

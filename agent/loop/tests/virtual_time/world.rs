@@ -1,10 +1,12 @@
 //! An in-memory queue, store and machine around a real agent. A job's body is the seconds that it takes, or `fail`.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_agent_loop::jobs::{JobQueue, Jobs, Message, RunError, Runner, Settings};
+use futures::future::join_all;
+use headcount_agent_loop::jobs::{JobQueue, Jobs, Message, Outcomes, RunError, Runner, Settings};
 use headcount_agent_loop::{Agent, CancellationToken, Host, HostState, Membership, Work};
 use headcount_protocol::{AgentRecord, Drain, Failure, FailureKind, Phase, Report};
 use headcount_store::{AgentBook, Item, MemoryStore, Store, Update, Updated};
@@ -23,6 +25,8 @@ pub async fn pass(seconds: u64) {
 pub struct Stored {
     pub queue: &'static str,
     pub body: String,
+    pub group: Option<u32>,
+    pub sent: Timestamp,
     pub visible_at: Instant,
     pub receives: u32,
     pub deleted: bool,
@@ -34,7 +38,14 @@ pub struct State {
     /// The queue of each job that is running, and of each that ever started.
     pub running: Vec<String>,
     pub started: Vec<String>,
+    /// The place in `messages` of each job that ever started.
+    pub order: Vec<usize>,
+    pub most_running: usize,
     pub polls: u32,
+    /// The size of each call that deletes or hides.
+    pub batches: Vec<usize>,
+    pub delay: Duration,
+    pub is_fifo: bool,
     pub writes: u32,
     pub host: HostState,
     pub store_fault: Option<FailureKind>,
@@ -101,9 +112,26 @@ impl World {
     }
 
     pub fn send(&self, queue: &'static str, body: impl ToString, count: usize) {
+        self.add(queue, None, body, count);
+    }
+
+    /// Makes the queue "a" a FIFO queue.
+    pub fn send_in(&self, group: u32, body: impl ToString, count: usize) {
+        self.state().is_fifo = true;
+        self.add("a", Some(group), body, count);
+    }
+
+    fn add(&self, queue: &'static str, group: Option<u32>, body: impl ToString, count: usize) {
+        let sent = self.now();
+        let visible_at = Instant::now() + self.state().delay;
         let message =
-            |_| Stored { queue, body: body.to_string(), visible_at: Instant::now(), receives: 0, deleted: false };
+            |_| Stored { queue, body: body.to_string(), group, sent, visible_at, receives: 0, deleted: false };
         self.state().messages.extend((0..count).map(message));
+    }
+
+    pub fn calls(&self) -> usize {
+        let state = self.state();
+        state.polls as usize + state.batches.len()
     }
 
     pub fn done(&self) -> usize {
@@ -201,9 +229,12 @@ impl Runner for World {
             return Err(RunError::NotStarted(why));
         }
         self.state().started.push(queue.to_owned());
+        self.state().order.push(message.id.parse().unwrap());
         let seconds = message.body.parse().map_err(|_| RunError::Failed("it failed".to_owned()))?;
         self.state().running.push(queue.to_owned());
-        stop.run_until_cancelled(pass(seconds)).await;
+        let most_running = self.running(queue).max(self.state().most_running);
+        self.state().most_running = most_running;
+        stop.run_until_cancelled(sleep(Duration::from_secs_f64(seconds))).await;
         let running = &mut self.state().running;
         running.swap_remove(running.iter().position(|name| name == queue).unwrap());
         Ok(())
@@ -238,6 +269,18 @@ impl JobQueue for Queue {
         LEASE
     }
 
+    fn is_fifo(&self) -> bool {
+        self.0.state().is_fifo
+    }
+
+    fn counts_receives(&self) -> bool {
+        self.0.state().most_receives.is_some()
+    }
+
+    fn delay(&self) -> Duration {
+        self.0.state().delay
+    }
+
     async fn receive(&self, most: u32, wait: Duration) -> Result<Vec<Message>, Failure> {
         assert!((1..=10).contains(&most) && (1..=20).contains(&wait.as_secs()), "{most} messages in {wait:?}");
         self.0.state().polls += 1;
@@ -245,12 +288,23 @@ impl JobQueue for Queue {
         loop {
             let (mut state, now) = (self.call("receive").await?, Instant::now());
             let most_receives = state.most_receives;
+            let hidden = state.messages.iter().filter(|it| !it.deleted && it.visible_at > now);
+            let locked: BTreeSet<u32> = hidden.filter_map(|it| it.group).collect();
             let all = state.messages.iter_mut().enumerate();
             let visible = all.filter(|(_, it)| it.queue == self.1 && !it.deleted && it.visible_at <= now);
+            let visible = visible.filter(|(_, it)| it.group.is_none_or(|group| !locked.contains(&group)));
             let deliver = |(id, stored): (usize, &mut Stored)| {
                 (stored.visible_at, stored.receives) = (now + LEASE, stored.receives + 1);
                 let last_chance = Some(stored.receives) == most_receives;
-                Message { id: id.to_string(), body: stored.body.clone(), last_chance, ..Message::default() }
+                Message {
+                    id: id.to_string(),
+                    body: stored.body.clone(),
+                    sent: Some(stored.sent),
+                    receives: stored.receives,
+                    group: stored.group.map(|group| group.to_string()),
+                    last_chance,
+                    ..Message::default()
+                }
             };
             let messages: Vec<_> = visible.take(most as usize).map(deliver).collect();
             if !messages.is_empty() || now >= until {
@@ -267,5 +321,15 @@ impl JobQueue for Queue {
     async fn delete(&self, message: &Message) -> Result<(), Failure> {
         self.call("delete").await?.messages[message.id.parse::<usize>().unwrap()].deleted = true;
         Ok(())
+    }
+
+    async fn hide_all(&self, entries: &[(Arc<Message>, Duration)]) -> Result<Outcomes, Failure> {
+        self.0.state().batches.push(entries.len());
+        Ok(join_all(entries.iter().map(|(message, span)| self.hide(message, *span))).await)
+    }
+
+    async fn delete_all(&self, messages: &[Arc<Message>]) -> Result<Outcomes, Failure> {
+        self.0.state().batches.push(messages.len());
+        Ok(join_all(messages.iter().map(|message| self.delete(message))).await)
     }
 }
