@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use headcount_aws::sqs::{sqs_problem, sqs_queue_name};
-use headcount_config::StateLocation;
+use headcount_config::{Endpoint, Secret, StateDatabase, StateLocation};
 use headcount_core::redact::{is_name, may_hold_password};
 use headcount_core::time::parse_duration;
 use nix::sys::signal::Signal;
@@ -96,7 +96,8 @@ pub struct Worker {
     /// The pool to join. Without one the agent runs on its own.
     #[arg(long, env = "HEADCOUNT_POOL", value_name = "NAME", requires = "state", value_parser = text)]
     pub pool: Option<String>,
-    /// The scaler's state: dynamodb://TABLE, or a file's path.
+    /// The scaler's state: dynamodb://TABLE, a redis://, rediss:// or postgres:// URL, or a file's path. A URL with a
+    /// password is named as env:NAME or file:PATH.
     #[arg(long, env = "HEADCOUNT_STATE", hide_env_values = true, value_name = "PLACE", requires = "pool", value_parser = state)]
     pub state: Option<StateLocation>,
     /// This worker's id in its fleet. By default that of its dyno, ECS task or pod, or else of its EC2 instance.
@@ -132,12 +133,24 @@ fn queue_name(name: &str) -> Result<String, &'static str> {
 
 fn state(place: &str) -> Result<StateLocation, String> {
     let place = place.trim();
-    let no_place = || "that is no place for state; give a file's path or dynamodb://TABLE".to_owned();
-    if may_hold_password(place) && !place.starts_with('/') {
-        return Err(no_place());
+    let no_place = || {
+        "that is no place for state; give a file's path, dynamodb://TABLE, or a redis:// or postgres:// URL. \
+         Name one that has a password as env:NAME or file:PATH"
+            .to_owned()
+    };
+    let is_database = place.split_once("://").is_some_and(|(scheme, _)| StateDatabase::SCHEMES.contains(&scheme));
+    match StateLocation::try_from(place.to_owned()) {
+        Ok(StateLocation::Database(database)) => match database.url {
+            Endpoint::Secret(Secret::Ssm(_) | Secret::SecretsManager(_)) => {
+                Err("an agent reads no secret from AWS; name it as env:NAME or file:PATH".to_owned())
+            }
+            _ => Ok(StateLocation::Database(database)),
+        },
+        Ok(_) if may_hold_password(place) && !place.starts_with('/') => Err(no_place()),
+        // The configuration's complaint about anything else quotes the value.
+        Err(_) if !is_name(place) && !is_database => Err(no_place()),
+        parsed => parsed,
     }
-    // The configuration's own complaint quotes the value.
-    StateLocation::try_from(place.to_owned()).map_err(|problem| if is_name(place) { problem } else { no_place() })
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use headcount_access::LocalSecrets;
 use headcount_agent_loop::guard::{Guard, Valve};
 use headcount_agent_loop::jobs::{JobQueue, Jobs, Settings};
 use headcount_agent_loop::{Agent, Membership, Work};
@@ -13,6 +14,7 @@ use headcount_aws::Aws;
 use headcount_aws::sqs::sqs_queue_name;
 use headcount_config::StateLocation;
 use headcount_core::redact::name_at_start;
+use headcount_databases::{DatabaseStore, Role};
 use headcount_store::{FileStore, Store, SystemClock};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
@@ -120,6 +122,11 @@ async fn join(worker: &cli::Worker, aws: Option<&Aws>) -> Result<(Agent, Option<
             (StateLocation::File(path), _) => Arc::new(FileStore::new(path)),
             (StateLocation::DynamoDb { table }, Some(aws)) => aws.store(table),
             (StateLocation::DynamoDb { table }, None) => Aws::load().await.store(table),
+            (StateLocation::Database(database), _) => {
+                let store = DatabaseStore::new(database, Arc::new(LocalSecrets), Role::Agent);
+                store.check_url().await.map_err(|failure| BadUsage(anyhow!("--state: {failure}")))?;
+                Arc::new(store)
+            }
         };
         let identity = Identity::find(name, worker.worker_id.as_deref(), &store).await?;
         let key = identity.key;

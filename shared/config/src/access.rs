@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use headcount_core::redact::{is_name, is_plain, quoted, shown};
 use headcount_core::spec::Problems;
 use schemars::JsonSchema;
-use serde::de::{Error, IntoDeserializer};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
@@ -75,6 +75,18 @@ impl fmt::Display for Address {
     }
 }
 
+/// The number of the database that a Redis URL with these options names. The error is the fix.
+pub fn redis_database(url: &Url, options: &[(String, String)]) -> Result<u16, &'static str> {
+    // Celery needs this one in its URL. Any other may be a client's own way to name the database.
+    if options.iter().any(|(name, _)| name != "ssl_cert_reqs") {
+        return Err("remove its query");
+    }
+    match url.path().trim_matches('/') {
+        "" => Ok(0),
+        number => number.parse().map_err(|_| "end it as in /0"),
+    }
+}
+
 /// Reads a list of addresses, or just one.
 pub fn addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Address>, D::Error> {
     match toml::Value::deserialize(from)? {
@@ -95,8 +107,7 @@ impl TryFrom<String> for Pem {
         if text.trim().is_empty() || text.contains("-----") {
             return Err("give the path of a PEM file, or say where its text is kept, as in \"ssm:NAME\"");
         }
-        let secret: Result<_, serde::de::value::Error> = Secret::deserialize(text.as_str().into_deserializer());
-        Ok(Self(secret.unwrap_or_else(|_| Secret::File(PathBuf::from(text)))))
+        Ok(Self(Secret::named(&text).unwrap_or_else(|| Secret::File(PathBuf::from(text)))))
     }
 }
 

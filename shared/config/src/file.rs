@@ -27,7 +27,8 @@ pub(crate) struct File {
     /// How often every pool is checked.
     #[serde(default = "Span::seconds::<10>")]
     pub interval: Span,
-    /// Where memory, leases and agents' reports are kept: a file's path, or "dynamodb://TABLE".
+    /// Where memory, leases and agents' reports are kept: a file's path, "dynamodb://TABLE", a "redis://", "rediss://" or
+    /// "postgres://" URL, or a secret that holds such a URL, as in "env:REDIS_URL".
     #[serde(default)]
     #[schemars(with = "String", extend("default" = "headcount.state"))]
     pub state: StateLocation,

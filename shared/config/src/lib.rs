@@ -6,6 +6,7 @@
 mod access;
 mod check;
 mod custom;
+mod endpoint;
 mod file;
 mod kinds;
 mod passwords;
@@ -27,17 +28,19 @@ use headcount_core::Workers;
 use headcount_core::spec::{Pool, Problem, Profile, Span, Step};
 
 pub use access::{
-    Address, CommandLine, NameChecks, Pem, SecretVariables, StopSignal, Variables, addresses, without_dots,
+    Address, CommandLine, NameChecks, Pem, SecretVariables, StopSignal, Variables, addresses, redis_database,
+    without_dots,
 };
 pub use check::MAX_POOLS;
 pub use custom::Custom;
+pub use endpoint::Endpoint;
 pub use file::{DEFAULT_MAX, DEFAULT_MIN, DEFAULT_SLOTS};
 pub use kinds::{Backends, Comparable, FleetSettings, Kind, Kinds, QueueSettings, is_about_lacking_kind};
 pub use secret::Secret;
 pub use size::{
     MAX_FILE_BYTES, MAX_KEYS_PER_TABLE, MAX_LIST_ITEMS, MAX_NESTING, MAX_TABLES, MAX_TOKENS, MAX_VALUE_BYTES,
 };
-pub use state::StateLocation;
+pub use state::{StateDatabase, StateLocation};
 
 use check::Origin;
 use file::File;

@@ -31,6 +31,8 @@ fn check_table(table: &Table, depth: usize) -> Result<(), Problem> {
     for (key, value) in table {
         let checked = match value {
             _ if holds_password(key) => Err(misplaced()),
+            // It has its own check, which lets PostgreSQL's user through.
+            _ if depth == 0 && key == "state" => Ok(()),
             _ if has_settings && NEVER_SHOWN.contains(&key.as_str()) => Ok(()),
             Value::Array(words) if COMMANDS.contains(&key.as_str()) => {
                 words.first().map_or(Ok(()), |program| check_value(program, depth))

@@ -22,20 +22,27 @@ impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         // Any type is accepted here so that serde's own error, which quotes the value, is never made.
         let value = toml::Value::deserialize(from)?;
-        match value.as_str().and_then(|text| text.split_once(':')).filter(|(_, name)| !name.is_empty()) {
-            Some(("env", name)) => Ok(Self::Env(name.to_owned())),
-            Some(("file", path)) => Ok(Self::File(path.into())),
-            Some(("ssm", name)) => Ok(Self::Ssm(name.to_owned())),
-            Some(("secretsmanager", id)) => Ok(Self::SecretsManager(id.to_owned())),
-            _ => Err(D::Error::custom(
+        value.as_str().and_then(Self::named).ok_or_else(|| {
+            D::Error::custom(
                 "a secret is not written in the configuration; say where it is kept: \
                  \"env:NAME\", \"file:PATH\", \"ssm:NAME\" or \"secretsmanager:ID\"",
-            )),
-        }
+            )
+        })
     }
 }
 
 impl Secret {
+    /// `None` if the text is not the name of a secret.
+    pub fn named(text: &str) -> Option<Self> {
+        match text.split_once(':').filter(|(_, name)| !name.is_empty())? {
+            ("env", name) => Some(Self::Env(name.to_owned())),
+            ("file", path) => Some(Self::File(path.into())),
+            ("ssm", name) => Some(Self::Ssm(name.to_owned())),
+            ("secretsmanager", id) => Some(Self::SecretsManager(id.to_owned())),
+            _ => None,
+        }
+    }
+
     /// For messages. A shell may have put the secret itself after the colon, so only what is plainly a name is shown.
     pub fn shown(&self) -> String {
         let full = self.to_string();

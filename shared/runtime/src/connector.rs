@@ -5,13 +5,15 @@ use std::sync::Arc;
 use headcount_config::StateLocation;
 use headcount_core::Failure;
 use headcount_core::spec::Pool;
+#[cfg(feature = "databases")]
+use headcount_databases::{DatabaseStore, Role};
 use headcount_engine::{Connected, Engine, Fleet, Queue};
 use headcount_store::Store;
 
 #[cfg(feature = "aws")]
 use crate::aws::LazyAws;
 use crate::kinds::Registered;
-use crate::{Backends, Config, Context, Error};
+use crate::{Backends, Config, Context, Error, Secrets};
 
 /// Makes engines. It calls no server, and looks for AWS's settings only once a configuration uses AWS.
 #[derive(Clone, Default)]
@@ -56,15 +58,17 @@ impl Connector {
         Self { dry_run: true, ..self }
     }
 
-    /// Keeps to one state file through every reload.
+    /// Keeps to one store through every reload, so that it notices if the state is lost.
     #[cfg(feature = "daemon")]
     pub(crate) fn for_daemon(self, state: &StateLocation) -> Self {
-        match state {
-            StateLocation::File(path) if self.store.is_none() && !self.dry_run => {
-                self.with_store(Arc::new(headcount_store::FileStore::for_daemon(path)))
-            }
-            _ => self,
-        }
+        let store: Arc<dyn Store> = match state {
+            _ if self.store.is_some() || self.dry_run => return self,
+            StateLocation::File(path) => Arc::new(headcount_store::FileStore::for_daemon(path)),
+            #[cfg(feature = "databases")]
+            StateLocation::Database(database) => Arc::new(DatabaseStore::new(database, self.secrets(), Role::Scaler)),
+            _ => return self,
+        };
+        self.with_store(store)
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -93,11 +97,16 @@ impl Connector {
         Ok(if self.dry_run { engine.dry_run() } else { engine })
     }
 
-    fn context(&self, state: &StateLocation) -> Context {
+    fn secrets(&self) -> Arc<dyn Secrets> {
         #[cfg(feature = "secrets")]
-        let mut context = Context::new(Arc::new(self.aws.clone()), state);
+        let secrets = self.aws.clone();
         #[cfg(not(feature = "secrets"))]
-        let mut context = Context::new(Arc::new(crate::LocalSecrets), state);
+        let secrets = crate::LocalSecrets;
+        Arc::new(secrets)
+    }
+
+    fn context(&self, state: &StateLocation) -> Context {
+        let mut context = Context::new(self.secrets(), state);
         context.registered = self.registered.clone();
         #[cfg(feature = "aws")]
         context.aws.clone_from(&self.aws);
@@ -115,6 +124,12 @@ impl Connector {
             (None, StateLocation::DynamoDb { table }) => Ok(self.aws().await.store(table)),
             #[cfg(not(feature = "aws"))]
             (None, StateLocation::DynamoDb { .. }) => Err(not_built("aws")),
+            #[cfg(feature = "databases")]
+            (None, StateLocation::Database(database)) => {
+                Ok(Arc::new(DatabaseStore::new(database, self.secrets(), Role::Scaler)))
+            }
+            #[cfg(not(feature = "databases"))]
+            (None, StateLocation::Database(_)) => Err(not_built("databases")),
         }
     }
 }
@@ -133,7 +148,7 @@ async fn connect(pool: Pool, backends: &Backends, context: &Context) -> Result<C
     Ok(Connected { pool, queues, fleet, audit })
 }
 
-#[cfg(not(all(feature = "aws", feature = "daemon")))]
+#[cfg(not(all(feature = "aws", feature = "daemon", feature = "databases")))]
 fn not_built(feature: &str) -> Failure {
     Failure::refused(format!("this build cannot reach it; build it with the {feature:?} feature"))
 }

@@ -4,7 +4,8 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use headcount_config::{Pem, Secret, SecretVariables, StateLocation, Variables};
+use headcount_access::ServerUrl;
+use headcount_config::{Endpoint, Pem, Secret, SecretVariables, StateLocation, Variables};
 use headcount_core::Failure;
 use headcount_store::lock;
 
@@ -55,6 +56,11 @@ impl Context {
             Some(secret) => self.reveal(secret).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// Back ends ask on every use, as the secret may have been rotated.
+    pub(crate) async fn locate(&self, endpoint: &Endpoint, schemes: &[&str]) -> Result<ServerUrl, Failure> {
+        ServerUrl::of(endpoint, schemes, &*self.secrets).await
     }
 
     pub(crate) async fn pem(&self, pem: Option<&Pem>) -> Result<Option<String>, Failure> {

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::{join_all, join3};
+use headcount_access::is_loopback;
 use headcount_config::StateLocation;
 use headcount_core::spec::{Pool, Rule};
 use headcount_core::time::{Friendly, since};
@@ -176,12 +177,20 @@ fn silent_agents(fleet: &FleetReading, memory: &Memory, now: Timestamp) -> Optio
 }
 
 fn agents_out_of_reach(pool: &Pool, state: &StateLocation) -> Option<Advice> {
-    (pool.has_agents() && !pool.fleet.abilities.is_local && matches!(state, StateLocation::File(_))).then(|| {
-        Advice::error(
+    if !pool.has_agents() || pool.fleet.abilities.is_local {
+        return None;
+    }
+    match state {
+        StateLocation::File(_) => Some(Advice::error(
             "workers is \"agent\", but agents on other machines cannot report to a state file",
-            "set state = \"dynamodb://TABLE\"",
-        )
-    })
+            "set state = \"dynamodb://TABLE\", or to a redis:// or postgres:// URL",
+        )),
+        StateLocation::Database(database) if is_loopback(database.url.address()?.url()) => Some(Advice::warning(
+            format!("the state is at {}, an address that agents on other machines cannot use", database.url),
+            "give them an address of the same server that they can reach",
+        )),
+        _ => None,
+    }
 }
 
 fn costly_target(pool: &Pool, state: &PoolState) -> Option<Advice> {

@@ -30,14 +30,14 @@ mod kinds;
 #[cfg(feature = "command")]
 mod program;
 mod queues;
-mod secrets;
-#[cfg(any(feature = "web", feature = "redis"))]
-mod tls;
 #[cfg(feature = "web")]
 mod web;
 
 use std::net::SocketAddr;
 
+#[cfg(any(feature = "web", feature = "redis"))]
+use headcount_access::tls;
+pub use headcount_access::{ExposeSecret, LocalSecrets, SecretString, Secrets};
 pub use headcount_config::ConfigError;
 pub use headcount_core::{Failure, FailureKind, FleetReading, QueueReading, Victims, Worker, WorkerState};
 pub use headcount_engine::{Engine, Fleet, FleetExtras, PoolReport, Queue, QueueExtras, async_trait};
@@ -48,7 +48,6 @@ pub use context::Context;
 #[cfg(feature = "daemon")]
 pub use daemon::{Daemon, Health, HealthStatus};
 pub use kinds::{BuiltIn, FleetBackend, QueueBackend};
-pub use secrets::{ExposeSecret, LocalSecrets, SecretString, Secrets};
 
 /// A checked configuration, whose queues and fleets are of the kinds in this build.
 pub type Config = headcount_config::Config<BuiltIn>;

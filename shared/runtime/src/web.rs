@@ -5,18 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use headcount_config::Pem;
+use headcount_access::ServerUrl;
+pub(crate) use headcount_access::is_loopback;
+use headcount_config::{Endpoint, Pem};
 use headcount_core::{Failure, FailureKind};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::{Client, Identity, Request};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use url::{Host, Url};
+use url::Url;
 
 use crate::context::{ClientCache, Context};
 use crate::failures::{REPLY_BYTES, REPLY_TIMEOUT, Redactor, root_cause, too_large, too_slow};
 use crate::tls;
 
+pub(crate) const SCHEMES: [&str; 2] = ["https", "http"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than the time after which common servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
@@ -53,6 +56,15 @@ pub(crate) struct Web {
 impl Web {
     pub fn new(service: &'static str, route: Route, context: &Context) -> Self {
         Self { context: context.clone(), service, clients: context.shared(format!("{route:?}")), route }
+    }
+
+    /// The service's URL just now, and the login in it.
+    pub async fn locate(&self, endpoint: &Endpoint) -> Result<ServerUrl, Failure> {
+        let server = self.context.locate(endpoint, &SCHEMES).await?;
+        if server.query.is_some() {
+            return Err(Failure::refused(format!("the URL in {endpoint} has a query")).with_fix("remove it"));
+        }
+        Ok(server)
     }
 
     pub fn call(&self, method: Method, url: Url) -> Call<'_> {
@@ -97,14 +109,6 @@ impl Web {
             builder = builder.no_proxy();
         }
         builder.build().map_err(|error| Failure::refused(format!("TLS cannot be set up: {}", root_cause(&error))))
-    }
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 

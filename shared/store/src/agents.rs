@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use crate::{Format, Item, Store, get_one};
 
 const FORMAT: Format = Format::AGENTS;
+const TERMS: &str = "terms#";
 
 /// Longer than any wait of the drain hook, so that only the records of workers that are gone expire.
 const RECORD_KEPT: Duration = Duration::from_secs(7 * 86_400);
@@ -88,7 +89,12 @@ impl AgentBook {
 }
 
 fn terms_key(pool: &str) -> String {
-    format!("terms#{pool}")
+    format!("{TERMS}{pool}")
+}
+
+/// Whether it is the key of a pool's terms.
+pub fn is_terms_key(key: &str) -> bool {
+    key.starts_with(TERMS)
 }
 
 fn record(item: &Item) -> Result<AgentRecord, Failure> {

@@ -1,7 +1,8 @@
 //! Where leases, memory, history and agents' records are kept: items of named text fields, with compare-and-swap.
 //!
-//! A [`Store`] is in memory, in a SQLite file (the `file` feature) or in DynamoDB (`headcount-aws`). Each kind of item
-//! has a [`Format`] of its own. The scaler and the agent meet in the [`AgentBook`].
+//! A [`Store`] is in memory, in a SQLite file (the `file` feature), in DynamoDB (`headcount-aws`), or in Redis or
+//! PostgreSQL (`headcount-databases`). Each kind of item has a [`Format`] of its own. The scaler and the agent meet in
+//! the [`AgentBook`].
 
 mod agents;
 mod clock;
@@ -13,7 +14,7 @@ mod memory;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use agents::{AgentBook, agent_key};
+pub use agents::{AgentBook, agent_key, is_terms_key};
 pub use clock::{CALL_TIMEOUT, Clock, SystemClock, timed};
 #[cfg(feature = "file")]
 pub use file::FileStore;

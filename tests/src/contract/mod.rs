@@ -3,6 +3,7 @@
 
 mod fleet;
 mod queue;
+pub mod store;
 
 use std::time::{Duration, Instant};
 

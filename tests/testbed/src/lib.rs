@@ -24,7 +24,7 @@ pub use environment::{NOWHERE, SafeEnv, safe_variables};
 pub use ports::{free_port, is_listening};
 pub use process::{Process, Run, Signal};
 pub use scratch::Scratch;
-pub use servers::{Azurite, Kubernetes, Ministack, Moto, RabbitMq, Redis};
+pub use servers::{Azurite, Kubernetes, Ministack, Moto, Postgres, RabbitMq, Redis};
 pub use tools::{Installed, Tool};
 pub use wait::{PATIENCE, wait_for, wait_until};
 pub use workspace::{binary, cargo, target_dir, workspace_root};

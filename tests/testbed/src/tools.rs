@@ -31,6 +31,7 @@ pub enum Tool {
     Redis,
     OldRedis,
     Valkey,
+    Postgres,
     Kubernetes,
     Azurite,
     CargoDeny,
@@ -38,7 +39,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Moto,
         Self::Ministack,
         Self::Sam,
@@ -50,6 +51,7 @@ impl Tool {
         Self::Redis,
         Self::OldRedis,
         Self::Valkey,
+        Self::Postgres,
         Self::Kubernetes,
         Self::Azurite,
         Self::CargoDeny,
@@ -70,6 +72,7 @@ impl Tool {
             Self::Redis => "redis",
             Self::OldRedis => "old-redis",
             Self::Valkey => "valkey",
+            Self::Postgres => "postgres",
             Self::Kubernetes => "kubernetes",
             Self::Azurite => "azurite",
             Self::CargoDeny => "cargo-deny",

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headcount_config::{Address, FleetSettings, NameChecks, Pem, Secret, StateLocation};
+use headcount_config::{Endpoint, FleetSettings, NameChecks, Pem, Secret, StateLocation};
 use headcount_core::spec::{Pool, Problems};
 use headcount_core::time::since;
 use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
@@ -34,8 +34,8 @@ const STUCK: &str = "Marathon has not got all the tasks up within the boot deadl
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MarathonFleet {
-    /// Marathon's address.
-    pub url: Address,
+    /// Marathon's address, or a secret that holds it, with its user and password.
+    pub url: Endpoint,
     /// The app's id, such as "/shop/worker".
     pub app: String,
     /// A user for basic authentication.
@@ -151,12 +151,14 @@ impl Task {
 impl Marathon {
     async fn call(&self, method: Method, path: Vec<&str>) -> Result<Call<'_>, Failure> {
         let MarathonFleet { url, username, password, token, .. } = &self.settings;
-        let call = self.web.call(method, below(url.url(), ["v2"].into_iter().chain(path)));
+        let password = self.web.context.reveal_any(password.as_ref()).await?;
+        let server = self.web.locate(url).await?.or_login(username.as_deref(), password);
+        let call = self.web.call(method, below(&server.url, ["v2"].into_iter().chain(path)));
         let call = call.header("accept", "application/json");
-        Ok(match (username, self.web.context.reveal_any(password.as_ref().or(token.as_ref())).await?) {
-            (Some(user), Some(password)) => call.basic(user, &password),
-            (None, Some(token)) => call.authorized("token=", token.expose_secret()),
-            (_, None) => call,
+        Ok(match (self.web.context.reveal_any(token.as_ref()).await?, server.password) {
+            (Some(token), _) => call.authorized("token=", token.expose_secret()),
+            (None, Some(password)) => call.basic(&server.username.unwrap_or_default(), &password),
+            (None, None) => call,
         })
     }
 
@@ -281,7 +283,7 @@ impl Ledger {
     fn new(state: &StateLocation, pool: &str) -> Self {
         let file = match state {
             StateLocation::File(path) => Some(path.with_added_extension("marathon").join(format!("{pool}.json"))),
-            StateLocation::DynamoDb { .. } => None,
+            StateLocation::DynamoDb { .. } | StateLocation::Database(_) => None,
         };
         Self { latest: Mutex::default(), file }
     }

@@ -1,5 +1,7 @@
 //! The fleets.
 
+#[cfg(any(feature = "docker", feature = "processes"))]
+mod agent_state;
 #[cfg(feature = "command")]
 pub mod command;
 #[cfg(feature = "docker")]

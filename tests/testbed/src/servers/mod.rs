@@ -3,12 +3,14 @@
 mod aws;
 mod azurite;
 mod kubernetes;
+mod postgres;
 mod rabbitmq;
 mod redis;
 
 pub use aws::{Ministack, Moto};
 pub use azurite::Azurite;
 pub use kubernetes::Kubernetes;
+pub use postgres::Postgres;
 pub use rabbitmq::RabbitMq;
 pub use redis::Redis;
 

@@ -9,7 +9,8 @@ use crate::{Installed, Process, Tool, free_port};
 pub struct Redis {
     port: u16,
     tool: Installed,
-    _process: Process,
+    command: Command,
+    process: Process,
 }
 
 impl Redis {
@@ -27,7 +28,14 @@ impl Redis {
         let (tool, port) = (tool.install()?, free_port()?);
         let mut command = tool.command("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]).args(arguments);
-        Ok(Self { port, tool, _process: super::listen(&mut command, port)? })
+        Ok(Self { port, tool, process: super::listen(&mut command, port)?, command })
+    }
+
+    /// On the same port. It has what it last saved, if anything.
+    pub fn restart(&mut self) -> Result<()> {
+        self.process.terminate()?;
+        self.process = Process::spawn(&mut self.command)?;
+        self.process.wait_for_output("Ready to accept connections")
     }
 
     pub fn port(&self) -> u16 {

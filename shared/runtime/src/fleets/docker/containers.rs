@@ -21,7 +21,7 @@ use crate::FleetBackend;
 use crate::context::Context;
 use crate::failures::{midway, no_such_worker, short};
 use crate::fleets::local::{Member, Resize, desired_size};
-use crate::fleets::{POOL, STATE, WORKER_ID, check_free, check_listed, tagged, wanted_owner};
+use crate::fleets::{POOL, STATE, WORKER_ID, agent_state, check_free, check_listed, tagged, wanted_owner};
 
 const FLEET_LABEL: &str = "headcount.fleet";
 const WORKER_LABEL: &str = "headcount.worker";
@@ -36,6 +36,7 @@ const MAX_CONCURRENT_STARTS: usize = 4;
 struct Containers {
     settings: DockerFleet,
     pool: String,
+    has_agents: bool,
     engine: Engine,
     pulling: Arc<tokio::sync::Mutex<()>>,
     /// Who we are, once we have taken the fleet. Only a new container can be labelled so.
@@ -95,6 +96,7 @@ impl FleetBackend for DockerFleet {
         Ok(Arc::new(Containers {
             settings: self.clone(),
             pool: pool.name.clone(),
+            has_agents: pool.has_agents(),
             engine,
             pulling,
             claim: Mutex::default(),
@@ -122,8 +124,10 @@ impl Containers {
         let DockerFleet { image, name, command, env, secrets, network, volumes, stop_signal, .. } = &self.settings;
         let id = format!("headcount-{name}-{:012x}", fastrand::u64(..1 << 48));
         let mut variables = engine.web.context.variables(env, secrets).await?;
-        if let StateLocation::DynamoDb { table } = &engine.web.context.state {
-            variables.entry(STATE.to_owned()).or_insert(format!("dynamodb://{table}"));
+        // Only a container with an agent has any use for a database's password.
+        let is_wanted = self.has_agents || !matches!(engine.web.context.state, StateLocation::Database(_));
+        if is_wanted && !variables.contains_key(STATE) {
+            variables.extend(agent_state::variables(&engine.web.context, false).await?);
         }
         variables.extend([(WORKER_ID.to_owned(), id.clone()), (POOL.to_owned(), self.pool.clone())]);
         let mut spec = json!({
@@ -257,7 +261,7 @@ impl Fleet for Containers {
         {
             advice.push(Advice::error(
                 "an agent in a container cannot find the state file",
-                format!("mount its folder with volumes and name it in env as {STATE}, or keep the state in DynamoDB"),
+                format!("mount its folder with volumes and name it in env as {STATE}, or keep the state in Redis, PostgreSQL or DynamoDB"),
             ));
         }
         if let Ok(engine) = self.engine.current().await

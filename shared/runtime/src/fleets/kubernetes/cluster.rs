@@ -86,7 +86,7 @@ impl Cluster {
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, CallError> {
         let method = request.method().clone();
         let reply = match &self.settings.url {
-            Some(server) => self.send_to_address(server.url(), request).await?,
+            Some(server) => self.send_to_address(&self.web.locate(server).await?.url, request).await?,
             None => self.send_by_kubeconfig(request).await?,
         };
         if !reply.status.is_success() {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
-use headcount_config::{Address, FleetSettings, NameChecks, Pem, Secret, without_dots};
+use headcount_config::{Endpoint, FleetSettings, NameChecks, Pem, Secret, without_dots};
 use headcount_core::spec::{FleetAbilities, Pool, Problems};
 use headcount_core::{Control, Failure, FailureKind, FleetReading, Victims};
 use headcount_engine::{Advice, Fleet, FleetExtras, OwnerMark};
@@ -44,7 +44,7 @@ pub struct KubernetesFleet {
     /// A context in that file, in place of its current one.
     pub context: Option<String>,
     /// The API server's address, for use with `token` and no kubeconfig.
-    pub url: Option<Address>,
+    pub url: Option<Endpoint>,
     /// A bearer token, for `url`.
     pub token: Option<Secret>,
     /// The cluster's CA, for `url`.
@@ -68,13 +68,13 @@ impl FleetSettings for KubernetesFleet {
         let mut parts = vec![self.workload()];
         parts.extend(self.context.clone());
         parts.extend(self.kubeconfig.as_ref().map(|path| path.display().to_string()));
-        parts.extend(self.url.as_ref().map(Address::to_string));
+        parts.extend(self.url.as_ref().map(Endpoint::to_string));
         parts.join(" at ")
     }
 
     fn canonical(&self) -> String {
         let file = self.kubeconfig.as_deref().map(without_dots);
-        let server = self.url.as_ref().map(Address::canonical);
+        let server = self.url.as_ref().map(Endpoint::canonical);
         format!("{} {file:?} {:?} {server:?}", self.workload().to_lowercase(), self.context)
     }
 

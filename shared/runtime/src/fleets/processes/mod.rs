@@ -5,7 +5,7 @@ mod supervisor;
 mod system;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::local::{Member, desired_size};
-use super::{POOL, STATE, worker};
+use super::{POOL, agent_state, worker};
 use crate::{Context, FleetBackend};
 use registry::{Record, Registry};
 use supervisor::Supervisor;
@@ -74,18 +74,18 @@ impl FleetSettings for ProcessFleet {
 #[async_trait]
 impl FleetBackend for ProcessFleet {
     async fn connect(&self, pool: &Pool, context: &Context) -> Result<Arc<dyn Fleet>, Failure> {
-        let placed =
-            |path: &Path| absolute(path).map_err(|error| Failure::refused(format!("{}: {error}", path.display())));
-        let (state, beside) = match &context.state {
-            StateLocation::File(path) => (placed(path)?.to_string_lossy().into_owned(), placed(path)?),
-            StateLocation::DynamoDb { table } => (format!("dynamodb://{table}"), placed(Path::new(table))?),
-        };
+        // With no state file to lie beside, the roster is in the working directory.
+        let beside = agent_state::whole_path(&match &context.state {
+            StateLocation::File(path) => path.clone(),
+            StateLocation::DynamoDb { table } => table.into(),
+            database => database.identity().replace(|c: char| !c.is_ascii_alphanumeric(), "-").into(),
+        })?;
         let folder = beside.with_added_extension("workers").join(&self.name);
         let log = self.log.clone().unwrap_or_else(|| folder.join("output.log"));
         Ok(Arc::new(Processes {
             supervisor: Arc::new(Supervisor { settings: self.clone(), registry: Registry { folder }, log }),
             context: context.clone(),
-            pool_variables: [(POOL.to_owned(), pool.name.clone()), (STATE.to_owned(), state)],
+            pool: pool.name.clone(),
         }))
     }
 }
@@ -93,8 +93,7 @@ impl FleetBackend for ProcessFleet {
 struct Processes {
     supervisor: Arc<Supervisor>,
     context: Context,
-    /// What every worker is told of its pool.
-    pool_variables: [(String, String); 2],
+    pool: String,
 }
 
 impl Processes {
@@ -109,7 +108,8 @@ impl Processes {
     async fn variables(&self) -> Result<Variables, Failure> {
         let ProcessFleet { env, secrets, .. } = &self.supervisor.settings;
         let mut variables = self.context.variables(env, secrets).await?;
-        variables.extend(self.pool_variables.clone());
+        variables.extend(agent_state::variables(&self.context, true).await?);
+        variables.insert(POOL.to_owned(), self.pool.clone());
         Ok(variables)
     }
 
@@ -186,7 +186,7 @@ impl Fleet for Processes {
         if let Err(failure) = self.variables().await {
             advice.push(Advice::error(failure.message, "provide the secret"));
         }
-        if matches!(self.context.state, StateLocation::DynamoDb { .. }) {
+        if !matches!(self.context.state, StateLocation::File(_)) {
             advice.push(Advice::warning(
                 "each daemon sees only the processes on its own machine, started from its own working directory",
                 "steer this pool from one machine",

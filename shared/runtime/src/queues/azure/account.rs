@@ -17,7 +17,7 @@ use url::{Url, form_urlencoded};
 use super::AzureQueue;
 use super::identity::ManagedIdentity;
 use crate::Context;
-use crate::web::{Call, Web, below, is_loopback};
+use crate::web::{Call, SCHEMES, Web, below, is_loopback};
 
 const API_VERSION: &str = "2021-12-02";
 const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * 86_400);
@@ -39,15 +39,16 @@ impl Account {
             let text = context.reveal_any(settings.connection_string.as_ref()).await?.unwrap_or_default();
             return Self::from_connection_string(text.expose_secret());
         };
-        let credential = match context.reveal_any(settings.sas.as_ref()).await? {
+        let server = context.locate(url, &SCHEMES).await?;
+        let credential = match server.query.or(context.reveal_any(settings.sas.as_ref()).await?) {
             Some(sas) => signature(sas.expose_secret())?,
-            None if url.url().scheme() == "https" || is_loopback(url.url()) => {
+            None if server.url.scheme() == "https" || is_loopback(&server.url) => {
                 Credential::Token(identity.token().await?)
             }
             None => return Err(Failure::refused(format!("a token is not sent to {url} in the clear; use https"))),
         };
         // The portal shows the address of the queue, and not of its account.
-        let mut endpoint = url.url().clone();
+        let mut endpoint = server.url;
         if endpoint.path().trim_matches('/') == settings.name
             && endpoint.domain().is_some_and(|it| it.contains(".queue."))
         {

@@ -6,7 +6,7 @@ mod identity;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use headcount_config::{Address, NameChecks, Pem, QueueSettings, Secret};
+use headcount_config::{Address, Endpoint, NameChecks, Pem, QueueSettings, Secret};
 use headcount_core::spec::{Pool, Problems, WorkerMode};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
@@ -34,7 +34,7 @@ pub struct AzureQueue {
     pub connection_string: Option<Secret>,
     /// The account's queue endpoint, such as "https://ACCOUNT.queue.core.windows.net". Without `sas`, the machine's
     /// managed identity signs in.
-    pub url: Option<Address>,
+    pub url: Option<Endpoint>,
     /// A shared access signature with read permission, for `url`.
     pub sas: Option<Secret>,
     /// The client id of a user-assigned managed identity.
@@ -51,7 +51,7 @@ impl QueueSettings for AzureQueue {
     }
 
     fn server(&self) -> String {
-        self.url.as_ref().map(Address::to_string).unwrap_or_default()
+        self.url.as_ref().map(Endpoint::to_string).unwrap_or_default()
     }
 
     fn check(&self, problems: &mut Problems) {

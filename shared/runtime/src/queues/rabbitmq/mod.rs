@@ -6,18 +6,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use headcount_config::{Address, NameChecks, Pem, QueueSettings, Secret};
+use headcount_config::{Endpoint, NameChecks, Pem, QueueSettings, Secret};
 use headcount_core::spec::{Pool, Problems};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use url::Url;
 
 use super::{age_of, from_epoch};
 use crate::failures::short;
 use crate::web::{Reply, Route, Web, below};
-use crate::{Context, QueueBackend};
+use crate::{Context, QueueBackend, SecretString};
 
 /// Asks the queue itself. The statistics are some seconds old, and some brokers keep none. Just after a quorum queue's
 /// leader has moved, they show zero or double.
@@ -27,8 +28,9 @@ const LIVE: [(&str, &str); 2] = [("disable_stats", "true"), ("enable_queue_total
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RabbitQueue {
-    /// The management API's address, such as "https://rabbit.internal:15671".
-    pub url: Address,
+    /// The management API's address, such as "https://rabbit.internal:15671". Or a secret that holds it, with its
+    /// user and password.
+    pub url: Endpoint,
     /// The queue's virtual host.
     #[serde(default = "default_vhost")]
     pub vhost: String,
@@ -38,8 +40,8 @@ pub struct RabbitQueue {
     /// A user with the management or monitoring tag.
     #[serde(default = "default_rabbit_user")]
     pub username: String,
-    /// That user's password.
-    pub password: Secret,
+    /// That user's password, unless the secret in `url` has it.
+    pub password: Option<Secret>,
     /// A private CA or the server's own certificate, trusted in place of the system's CAs.
     pub ca_file: Option<Pem>,
 }
@@ -63,6 +65,9 @@ impl QueueSettings for RabbitQueue {
 
     fn check(&self, problems: &mut Problems) {
         self.url.check_http("url", "HOST:15672", problems);
+        if self.password.is_none() && self.url.address().is_some() {
+            problems.add(&["password"], "`password` is missing", "add it, as in password = \"env:NAME\"");
+        }
         problems.check_name("vhost", &self.vhost);
         problems.check_name("name", &self.name);
     }
@@ -144,12 +149,32 @@ struct Consumers {
     consumer_details: Vec<Consumer>,
 }
 
+/// Where the management API is just now, and who signs in to it.
+struct Login {
+    url: Url,
+    username: String,
+    password: SecretString,
+}
+
 impl RabbitMq {
+    async fn login(&self) -> Result<Login, Failure> {
+        let RabbitQueue { url, username, password, .. } = &self.settings;
+        let server = self.web.locate(url).await?.or_login(None, self.web.context.reveal_any(password.as_ref()).await?);
+        let lacking =
+            || Failure::refused(format!("the URL in {url} has no password")).with_fix("add it, or set password");
+        Ok(Login {
+            url: server.url,
+            username: server.username.unwrap_or_else(|| username.clone()),
+            password: server.password.ok_or_else(lacking)?,
+        })
+    }
+
     async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Reply, Failure> {
-        let RabbitQueue { url, vhost, name, username, password, .. } = &self.settings;
-        let api = Some("api").filter(|_| !url.url().path().trim_end_matches('/').ends_with("/api"));
-        let call = self.web.get(below(url.url(), api.into_iter().chain(path.iter().copied())));
-        let reply = call.queries(query).basic(username, &self.web.context.reveal(password).await?).send().await?;
+        let RabbitQueue { vhost, name, .. } = &self.settings;
+        let Login { url, username, password } = self.login().await?;
+        let api = Some("api").filter(|_| !url.path().trim_end_matches('/').ends_with("/api"));
+        let call = self.web.get(below(&url, api.into_iter().chain(path.iter().copied())));
+        let reply = call.queries(query).basic(&username, &password).send().await?;
         reply.found(|| format!("queue {name:?} in vhost {vhost:?}; declare it, or correct the name"))
     }
 

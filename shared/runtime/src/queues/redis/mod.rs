@@ -10,7 +10,7 @@ mod stream;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use headcount_config::{Address, NameChecks, Pem, QueueSettings, Secret};
+use headcount_config::{Endpoint, NameChecks, Pem, QueueSettings, Secret, redis_database};
 use headcount_core::redact::quoted;
 use headcount_core::spec::{Pool, Problems, WorkerMode, some_word};
 use headcount_core::{Failure, QueueReading, Timestamp};
@@ -32,8 +32,9 @@ const DUE_SOON_S: i64 = 120;
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RedisQueue {
-    /// The server and its database, such as "redis://127.0.0.1:6379/0"; "rediss://" for TLS.
-    pub url: Address,
+    /// The server and its database, such as "redis://127.0.0.1:6379/0"; "rediss://" for TLS. Or a secret that holds it,
+    /// with its password.
+    pub url: Endpoint,
     /// The key of a list or a stream, or the queue's name in Celery, Sidekiq or RQ.
     #[serde(alias = "key", alias = "queue")]
     pub name: String,
@@ -82,14 +83,6 @@ impl RedisQueue {
         self.layout.unwrap_or(if self.group.is_some() { RedisLayout::Stream } else { RedisLayout::List })
     }
 
-    /// The database's number, if the URL's path is one or is empty.
-    pub fn database(&self) -> Option<u16> {
-        match self.url.url().path().trim_matches('/') {
-            "" => Some(0),
-            number => number.parse().ok(),
-        }
-    }
-
     fn check_layout(&self, problems: &mut Problems) {
         let layout = self.layout();
         // Reading a framework's queue as a bare list would hide its running jobs.
@@ -112,7 +105,7 @@ impl RedisQueue {
     }
 
     fn check_tls(&self, problems: &mut Problems) {
-        let is_tls = self.url.url().scheme() == "rediss";
+        let is_tls = self.url.address().is_none_or(|address| address.url().scheme() == "rediss");
         let fix = "begin it with rediss://";
         if self.ca_file.is_some() && !is_tls {
             problems.add(&["ca_file", "url"], "ca_file is given, but url is not TLS", fix);
@@ -137,14 +130,15 @@ impl QueueSettings for RedisQueue {
     }
 
     fn check(&self, problems: &mut Problems) {
-        self.url.check("url", &["redis://HOST:6379/0", "rediss://HOST:6380/0"], problems);
-        if self.database().is_none() {
-            let problem = format!("url ({}) names no database", quoted(&self.url.to_string()));
-            problems.add(&["url"], problem, "end it as in /0");
+        if let Some(address) = self.url.address() {
+            address.check("url", &["redis://HOST:6379/0", "rediss://HOST:6380/0"], problems);
+            if let Err(fix) = redis_database(address.url(), &[]) {
+                problems.add(&["url"], format!("url ({}) names no database", quoted(&address.to_string())), fix);
+            }
         }
         problems.check_name("name", &self.name);
         self.check_layout(problems);
-        if self.username.is_some() && self.password.is_none() {
+        if self.username.is_some() && self.password.is_none() && self.url.address().is_some() {
             problems.add(&["username"], "username has no password", "add one");
         }
         self.check_tls(problems);
@@ -154,7 +148,7 @@ impl QueueSettings for RedisQueue {
 #[async_trait]
 impl QueueBackend for RedisQueue {
     async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
-        let heartbeats = context.shared(format!("{} {:?}", self.url, self.username));
+        let heartbeats = context.shared(format!("{:?} {:?}", self.url, self.username));
         Ok(Arc::new(Redis { settings: self.clone(), server: Server::new(self, context), heartbeats }))
     }
 }

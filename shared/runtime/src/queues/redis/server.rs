@@ -1,16 +1,17 @@
 //! Connections to a Redis server. Each serves one reading, so none goes stale, and a limit on its bytes bounds that.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 
+use headcount_access::ServerUrl;
+use headcount_access::stream::{self, Duplex};
+use headcount_config::redis_database;
 use headcount_core::{Failure, FailureKind};
 use redis::aio::{MultiplexedConnection, PubSub, PubSubStream};
 use redis::{AsyncConnectionConfig, ErrorKind, FromRedisValue, Pipeline, RedisConnectionInfo, RedisError, pipe};
 use secrecy::ExposeSecret;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::io::InspectReader;
 
 use super::{RedisLayout, RedisQueue};
@@ -27,6 +28,7 @@ pub struct Server {
     settings: RedisQueue,
     context: Context,
     tls: Arc<ClientCache<TlsConnector>>,
+    database: Arc<AtomicU16>,
 }
 
 pub struct Session {
@@ -50,25 +52,26 @@ struct Errors {
     redactor: Redactor,
 }
 
-trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-
 impl Server {
     pub fn new(settings: &RedisQueue, context: &Context) -> Self {
         let source = format!("Redis at {}", settings.url);
         let tls = context.shared(format!("{:?} {}", settings.ca_file, settings.insecure_skip_verify));
-        Self { source, settings: settings.clone(), context: context.clone(), tls }
+        let database = settings.url.address().and_then(|address| redis_database(address.url(), &[]).ok());
+        let database = Arc::new(database.unwrap_or_default().into());
+        Self { source, settings: settings.clone(), context: context.clone(), tls, database }
     }
 
+    /// Where the URL is a secret, this is known only once a connection has been made.
     pub fn database(&self) -> u16 {
-        self.settings.database().unwrap_or_default()
+        self.database.load(Ordering::Relaxed)
     }
 
     pub async fn connect(&self) -> Result<Session, Failure> {
-        let (login, errors) = self.login().await?;
+        let server = self.locate().await?;
+        let (login, errors) = self.login(&server);
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let received = Arc::default();
-        let stream = self.open(Arc::clone(&received)).await?;
+        let stream = self.open(&server, Arc::clone(&received)).await?;
         let opened = MultiplexedConnection::new_with_config(&login, stream, config).await;
         let (connection, driver) = opened.map_err(|error| errors.failure(error))?;
         tokio::spawn(driver);
@@ -81,28 +84,37 @@ impl Server {
     }
 
     pub async fn listen(&self, pattern: &str) -> Result<PubSubStream, Failure> {
-        let (login, errors) = self.login().await?;
-        let stream = self.open(Arc::default()).await?;
+        let server = self.locate().await?;
+        let (login, errors) = self.login(&server);
+        let stream = self.open(&server, Arc::default()).await?;
         let mut listener = PubSub::new(&login, stream).await.map_err(|error| errors.failure(error))?;
         listener.psubscribe(pattern).await.map_err(|error| errors.failure(error))?;
         Ok(listener.into_on_message())
     }
 
-    async fn login(&self) -> Result<(RedisConnectionInfo, Errors), Failure> {
-        let mut login = RedisConnectionInfo::default().set_db(self.database().into()).set_skip_set_lib_name();
-        let mut errors = Errors { source: self.source.clone(), redactor: Redactor::default() };
-        if let Some(username) = &self.settings.username {
-            login = login.set_username(username);
+    async fn locate(&self) -> Result<ServerUrl, Failure> {
+        let RedisQueue { url, username, password, ca_file, .. } = &self.settings;
+        let server = self.context.locate(url, &["redis", "rediss"]).await?;
+        let wrong = |fix| Failure::refused(format!("the URL in {url} cannot be used")).with_fix(fix);
+        if ca_file.is_some() && server.url.scheme() != "rediss" {
+            return Err(wrong("ca_file is given, so begin it with rediss://"));
         }
-        if let Some(password) = self.context.reveal_any(self.settings.password.as_ref()).await? {
-            errors.redactor.add(password.expose_secret());
-            login = login.set_password(password.expose_secret());
-        }
-        Ok((login, errors))
+        self.database.store(redis_database(&server.url, &server.options()).map_err(wrong)?, Ordering::Relaxed);
+        Ok(server.or_login(username.as_deref(), self.context.reveal_any(password.as_ref()).await?))
     }
 
-    async fn open(&self, received: Arc<AtomicUsize>) -> Result<impl Duplex + use<>, Failure> {
-        let url = self.settings.url.url();
+    fn login(&self, server: &ServerUrl) -> (RedisConnectionInfo, Errors) {
+        let mut login = RedisConnectionInfo::default().set_db(self.database().into()).set_skip_set_lib_name();
+        if let Some(username) = &server.username {
+            login = login.set_username(username);
+        }
+        if let Some(password) = &server.password {
+            login = login.set_password(password.expose_secret());
+        }
+        (login, Errors { source: self.source.clone(), redactor: server.redactor() })
+    }
+
+    async fn open(&self, server: &ServerUrl, received: Arc<AtomicUsize>) -> Result<impl Duplex + use<>, Failure> {
         let unreachable = |error: std::io::Error| {
             let cause = short(&error.to_string());
             let fix = match tls::is_untrusted(&cause) {
@@ -113,17 +125,8 @@ impl Server {
             };
             Failure::refused(format!("{} cannot be reached: {cause}{fix}", self.source))
         };
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let tcp = TcpStream::connect((host, url.port().unwrap_or(DEFAULT_PORT))).await.map_err(unreachable)?;
-        tcp.set_nodelay(true).map_err(unreachable)?;
-        let stream: Box<dyn Duplex> = if url.scheme() == "rediss" {
-            let pems = [self.context.pem(self.settings.ca_file.as_ref()).await?, None];
-            let tls = self.tls.get(&pems, async { self.connector(pems[0].as_deref()) }).await?;
-            let name = ServerName::try_from(host.to_owned()).map_err(Failure::refused)?;
-            Box::new(tls.connect(name, tcp).await.map_err(unreachable)?)
-        } else {
-            Box::new(tcp)
-        };
+        let tls = if server.url.scheme() == "rediss" { Some(self.connector().await?) } else { None };
+        let stream = stream::open(server, DEFAULT_PORT, tls).await.map_err(unreachable)?;
         let (from, to) = tokio::io::split(stream);
         let count = move |bytes: &[u8]| {
             received.fetch_add(bytes.len(), Ordering::Relaxed);
@@ -131,13 +134,10 @@ impl Server {
         Ok(tokio::io::join(InspectReader::new(from.take(CONNECTION_BYTES as u64), count), to))
     }
 
-    fn connector(&self, ca: Option<&str>) -> Result<TlsConnector, Failure> {
-        let config = match ca {
-            _ if self.settings.insecure_skip_verify => tls::unverified(),
-            Some(pem) => tls::trusting(tls::certificates(pem), None),
-            None => tls::trusting(rustls_native_certs::load_native_certs().certs, None),
-        };
-        Ok(Arc::new(config?).into())
+    async fn connector(&self) -> Result<TlsConnector, Failure> {
+        let pems = [self.context.pem(self.settings.ca_file.as_ref()).await?, None];
+        let make = async { Ok(Arc::new(tls::client(pems[0].as_deref(), self.settings.insecure_skip_verify)?).into()) };
+        self.tls.get(&pems, make).await
     }
 }
 

@@ -13,15 +13,21 @@ use tokio_rustls::rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
-pub(crate) fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
+pub fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
 }
 
+/// Trusts what `ca` has in PEM form, or else the system's CAs.
+pub fn client(ca: Option<&str>, skip_verify: bool) -> Result<ClientConfig, Failure> {
+    match ca {
+        _ if skip_verify => unverified(),
+        Some(pem) => trusting(certificates(pem), None),
+        None => trusting(rustls_native_certs::load_native_certs().certs, None),
+    }
+}
+
 /// Trusts a server whose certificate is one of `trusted`, or was issued by one.
-pub(crate) fn trusting(
-    trusted: Vec<CertificateDer<'static>>,
-    client_cert: Option<&str>,
-) -> Result<ClientConfig, Failure> {
+pub fn trusting(trusted: Vec<CertificateDer<'static>>, client_cert: Option<&str>) -> Result<ClientConfig, Failure> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().cloned());
     let issuers = WebPkiServerVerifier::builder_with_provider(roots.into(), aws_lc_rs::default_provider().into())
@@ -31,7 +37,7 @@ pub(crate) fn trusting(
 }
 
 /// Encrypts, and takes any server for the right one.
-pub(crate) fn unverified() -> Result<ClientConfig, Failure> {
+pub fn unverified() -> Result<ClientConfig, Failure> {
     config(Arc::new(Unverified), None)
 }
 
@@ -150,6 +156,6 @@ impl ServerCertVerifier for Unverified {
 }
 
 /// Whether a failed handshake's cause is a certificate that nobody has vouched for.
-pub(crate) fn is_untrusted(cause: &str) -> bool {
+pub fn is_untrusted(cause: &str) -> bool {
     cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity")
 }
