@@ -86,7 +86,7 @@ async fn a_fifo_group_stops_at_a_failed_job_and_none_behind_it_loses_a_receive_t
     for most_receives in [None, Some(5)] {
         let world = World::new();
         world.state().most_receives = most_receives;
-        world.send_in(0, SHORT, 25);
+        world.send_in(0, SHORT, 21);
         world.send_in(0, "fail", 1);
         world.send_in(0, SHORT, 20);
         (1..4).for_each(|group| world.send_in(group, SHORT, 30));
@@ -95,9 +95,9 @@ async fn a_fifo_group_stops_at_a_failed_job_and_none_behind_it_loses_a_receive_t
         let state = world.state();
         let runs_of =
             |group| Vec::from_iter(state.order.iter().copied().filter(|&id| state.messages[id].group == Some(group)));
-        assert_eq!(runs_of(0), Vec::from_iter((0..25).chain([25; 2])));
+        assert_eq!(runs_of(0), Vec::from_iter((0..21).chain([21; 2])));
         assert!((1..4).all(|group| runs_of(group).len() == 30 && runs_of(group).is_sorted()));
-        assert_eq!(state.messages[26].receives == 0, most_receives.is_some());
+        assert_eq!(state.messages[22].receives == 0, most_receives.is_some());
     }
 }
 
