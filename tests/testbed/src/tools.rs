@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -26,6 +27,8 @@ pub enum Tool {
     PythonWorkers,
     /// A `python` that has pika, RQ and Celery's Redis transport.
     PythonQueues,
+    /// `sidekiq`, and a `ruby` that has its library.
+    Sidekiq,
     RabbitMq,
     OldRabbitMq,
     Redis,
@@ -39,13 +42,14 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Moto,
         Self::Ministack,
         Self::Sam,
         Self::PythonLint,
         Self::PythonWorkers,
         Self::PythonQueues,
+        Self::Sidekiq,
         Self::RabbitMq,
         Self::OldRabbitMq,
         Self::Redis,
@@ -67,6 +71,7 @@ impl Tool {
             Self::PythonLint => "python-lint",
             Self::PythonWorkers => "python-workers",
             Self::PythonQueues => "python-queues",
+            Self::Sidekiq => "sidekiq",
             Self::RabbitMq => "rabbitmq",
             Self::OldRabbitMq => "old-rabbitmq",
             Self::Redis => "redis",
@@ -115,6 +120,8 @@ enum Packages {
     Conda(Vec<String>),
     Rattler(Vec<String>),
     Npm(Vec<String>),
+    /// Debian packages of Ruby and its gems.
+    Ruby(Vec<String>),
 }
 
 fn install(name: &str) -> Result<Installed> {
@@ -181,8 +188,36 @@ impl Packages {
                 .args(packages)
                 .run()
                 .context("this needs Node.js and npm on PATH"),
+            Self::Ruby(packages) => {
+                unpack_debian(packages, prefix).context("this needs Debian 12's apt-get and dpkg")?;
+                fs::create_dir(prefix.join("bin"))?;
+                fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/ruby.sh"), prefix.join("bin/ruby"))?;
+                Ok(symlink("ruby", prefix.join("bin/sidekiq"))?)
+            }
         }
     }
+}
+
+/// With package lists of its own, so that it needs no root and changes nothing outside `prefix`.
+fn unpack_debian(packages: &[String], prefix: &Path) -> Result<()> {
+    let downloads = prefix.join("downloads");
+    fs::create_dir_all(downloads.join("lists/partial"))?;
+    let apt = || {
+        let mut apt = installer("apt-get");
+        apt.current_dir(&downloads).arg("-qq");
+        apt.arg(format!("-oDir::State::Lists={}/lists", downloads.display()));
+        apt.arg(format!("-oDir::Cache={}", downloads.display()));
+        apt
+    };
+    apt().arg("update").run()?;
+    apt().arg("download").args(packages).run()?;
+    for entry in fs::read_dir(&downloads)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "deb") {
+            installer("dpkg").arg("-x").arg(path).arg(prefix).run()?;
+        }
+    }
+    Ok(fs::remove_dir_all(downloads)?)
 }
 
 fn create_venv(prefix: &Path, flags: &[&str]) -> Result<()> {

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use headcount_config::{Endpoint, NameChecks, Pem, QueueSettings, Secret, redis_database};
 use headcount_core::redact::quoted;
-use headcount_core::spec::{Pool, Problems, WorkerMode, some_word};
+use headcount_core::spec::{Pool, Problems, QueueAbilities, WorkerMode, some_word};
 use headcount_core::{Failure, QueueReading, Timestamp};
-use headcount_engine::{Advice, Queue, QueueExtras};
+use headcount_engine::{Advice, Framework, Queue, QueueExtras};
 use redis::pipe;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -129,6 +129,14 @@ impl QueueSettings for RedisQueue {
         self.url.to_string()
     }
 
+    fn abilities(&self) -> QueueAbilities {
+        let frameworks: &[WorkerMode] = match self.layout() {
+            RedisLayout::Sidekiq => &[WorkerMode::Sidekiq],
+            RedisLayout::Celery | RedisLayout::Rq | RedisLayout::List | RedisLayout::Stream => &[],
+        };
+        QueueAbilities { frameworks, names_framework: !frameworks.is_empty(), ..QueueAbilities::default() }
+    }
+
     fn check(&self, problems: &mut Problems) {
         if let Some(address) = self.url.address() {
             address.check("url", &["redis://HOST:6379/0", "rediss://HOST:6380/0"], problems);
@@ -149,14 +157,20 @@ impl QueueSettings for RedisQueue {
 impl QueueBackend for RedisQueue {
     async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
         let heartbeats = context.shared(format!("{:?} {:?}", self.url, self.username));
-        Ok(Arc::new(Redis { settings: self.clone(), server: Server::new(self, context), heartbeats }))
+        let server = Arc::new(Server::new(self, context));
+        let framework: Option<Arc<dyn Framework>> = match self.layout() {
+            RedisLayout::Sidekiq => Some(Arc::new(sidekiq::Sidekiq(Arc::clone(&server)))),
+            RedisLayout::Celery | RedisLayout::Rq | RedisLayout::List | RedisLayout::Stream => None,
+        };
+        Ok(Arc::new(Redis { settings: self.clone(), server, heartbeats, framework }))
     }
 }
 
 struct Redis {
     settings: RedisQueue,
-    server: Server,
+    server: Arc<Server>,
     heartbeats: Arc<Heartbeats>,
+    framework: Option<Arc<dyn Framework>>,
 }
 
 impl Redis {
@@ -238,6 +252,10 @@ fn count_delayed(due_second: i64, reading: &mut QueueReading) -> bool {
 impl Queue for Redis {
     async fn read(&self, extras: QueueExtras) -> Result<QueueReading, Failure> {
         tokio::time::timeout(REPLY_TIMEOUT, self.count(extras)).await.map_err(|_| too_slow(&self.server.source))?
+    }
+
+    fn framework(&self) -> Option<Arc<dyn Framework>> {
+        self.framework.clone()
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {

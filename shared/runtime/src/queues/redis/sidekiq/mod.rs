@@ -1,5 +1,9 @@
 //! A Sidekiq queue.
 
+mod control;
+mod records;
+
+use headcount_core::time::since;
 use headcount_core::{Failure, OldestAge, QueueReading, Timestamp};
 use headcount_engine::QueueExtras;
 use redis::pipe;
@@ -9,23 +13,29 @@ use super::bodies::{self, Pager, too_many};
 use super::{DUE_SOON_S, Session, count_delayed};
 use crate::failures::short;
 use crate::queues::{age_of, from_epoch};
+pub use control::Sidekiq;
+use records::Record;
 
 /// All queues share these sets, which are in order of when each job is due.
 const SCHEDULED: [&str; 2] = ["schedule", "retry"];
 /// Jobs that are far off decide nothing, so only about this many of each set are looked at.
 const FAR_OFF_ENTRIES: usize = 1000;
-const PROCESSES_PER_CALL: usize = 16;
 
 /// A job, or a thread's note of the job that it runs.
 #[derive(Default, Deserialize)]
 struct Job {
     queue: Option<String>,
     enqueued_at: Option<f64>,
+    run_at: Option<f64>,
 }
 
 impl Job {
     fn parse(json: &[u8]) -> Self {
         serde_json::from_slice(json).unwrap_or_default()
+    }
+
+    fn started(&self) -> Option<Timestamp> {
+        from_epoch(self.run_at?)
     }
 
     /// An entry that cannot be read may be of any queue.
@@ -34,25 +44,14 @@ impl Job {
     }
 }
 
-/// What a process says of itself.
-#[derive(Default, Deserialize)]
-struct Info {
-    queues: Option<Vec<String>>,
-}
-
-struct BusyProcess {
-    identity: String,
-    /// Whether it takes jobs from our queue, and so may be one of the pool's workers.
-    serves_us: bool,
-}
-
 pub async fn read(session: &mut Session, name: &str, extras: QueueExtras) -> Result<QueueReading, Failure> {
     let queue = session.key(&format!("queue:{name}"));
     let queued: u64 = session.one(pipe().llen(&queue)).await?;
-    let busy = busy_processes(session, name).await?;
+    let records = records::read(session).await?;
     let mut reading = QueueReading::counts(queued, 0);
+    reading.finished = records::finished(session, &records, &[name]).await?;
 
-    count_work(session, name, &busy, &mut reading).await?;
+    count_work(session, name, &records, &mut reading).await?;
     if extras.age && queued > 0 {
         let oldest: Option<(Option<Vec<u8>>,)> = bodies::query(session, pipe().lindex(&queue, -1)).await?;
         let sent = oldest.and_then(|(job,)| from_epoch(Job::parse(&job?).enqueued_at?));
@@ -73,55 +72,29 @@ pub async fn read(session: &mut Session, name: &str, extras: QueueExtras) -> Res
     Ok(reading)
 }
 
-/// The second is the name of the first before Sidekiq 6.5.
-fn work_keys(session: &Session, identity: &str) -> [String; 2] {
-    ["work", "workers"].map(|suffix| session.key(&format!("{identity}:{suffix}")))
-}
-
-async fn busy_processes(session: &mut Session, queue: &str) -> Result<Vec<BusyProcess>, Failure> {
-    let identities: Vec<String> = session.one(pipe().smembers(session.key("processes"))).await?;
-    if identities.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut commands = pipe();
-    for identity in &identities {
-        commands.hget(session.key(identity), "info").hget(session.key(identity), "busy");
-        commands.exists(&work_keys(session, identity));
-    }
-    let records: Vec<(Option<Vec<u8>>, Option<u64>, u64)> = session.query(&commands).await?;
-    let busy = identities.into_iter().zip(records).filter_map(|(identity, (info, jobs, work_keys))| {
-        let info: Info = info.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        let serves_us = info.queues.is_none_or(|queues| queues.iter().any(|served| served == queue));
-        (jobs.unwrap_or(0) > 0 || work_keys > 0).then_some(BusyProcess { identity, serves_us })
-    });
-    Ok(busy.collect())
-}
-
 async fn count_work(
     session: &mut Session,
     queue: &str,
-    busy: &[BusyProcess],
+    records: &[Record],
     reading: &mut QueueReading,
 ) -> Result<(), Failure> {
+    let busy: Vec<&Record> = records.iter().filter(|record| record.busy > 0).collect();
+    let work = records::work(session, &busy).await?;
+    if work.len() < busy.len() {
+        reading.partial = Some(too_many("the running jobs"));
+    }
     let mut running = 0;
-    for processes in busy.chunks(PROCESSES_PER_CALL) {
-        let mut commands = pipe();
-        for key in processes.iter().flat_map(|process| work_keys(session, &process.identity)) {
-            commands.hvals(key);
-        }
-        let Some(work) = bodies::query::<Vec<Vec<Vec<u8>>>>(session, &commands).await? else {
-            reading.partial = Some(too_many("the running jobs"));
-            break;
-        };
-        for (process, work) in processes.iter().zip(work.chunks(2)) {
-            let (ours, others): (Vec<Job>, Vec<Job>) =
-                work.iter().flatten().map(|json| Job::parse(json)).partition(|job| job.may_be_of(queue));
-            running += ours.len() as u64;
-            if process.serves_us && (ours.is_empty() || !others.is_empty()) {
-                let other = others.into_iter().find_map(|job| job.queue);
-                let on = other.map(|other| format!(" on queue {}", short(&other))).unwrap_or_default();
-                reading.may_be_busy = Some(format!("the Sidekiq process {} is busy{on}", short(&process.identity)));
-            }
+    for (record, jobs) in busy.into_iter().zip(work) {
+        let (ours, others): (Vec<Job>, Vec<Job>) = jobs.into_iter().partition(|job| job.may_be_of(queue));
+        running += ours.len() as u64;
+        // Up to the last beat, as the process may since have died.
+        let ran = ours.iter().filter_map(|job| Some(since(job.started()?, record.beat?)));
+        reading.longest_running = reading.longest_running.max(ran.max());
+        let serves_us = record.queues.is_empty() || record.queues.iter().any(|served| served == queue);
+        if serves_us && (ours.is_empty() || !others.is_empty()) {
+            let other = others.into_iter().find_map(|job| job.queue);
+            let on = other.map(|other| format!(" on queue {}", short(&other))).unwrap_or_default();
+            reading.may_be_busy = Some(format!("the Sidekiq process {} is busy{on}", short(&record.identity)));
         }
     }
     reading.running = Some(running);
