@@ -95,9 +95,7 @@ impl FrameworkMemory {
         let before = std::mem::take(&mut self.counts);
         for process in matched.by_worker.values().flatten() {
             let last = before.get(&process.id).copied();
-            let Some(count) = process.activity.as_ref().and_then(|activity| activity.finished).or(last) else {
-                continue;
-            };
+            let Some(count) = finished_by(process, last) else { continue };
             // A process that is new to us may be long at work, and one that has restarted counts from zero.
             let gain = last.map_or(0, |last| count.checked_sub(last).unwrap_or(count));
             self.finished = self.finished.saturating_add(gain);
@@ -110,4 +108,11 @@ impl FrameworkMemory {
         let all_have_gone = matched.by_worker.is_empty() && self.finished > 0;
         (!self.counts.is_empty() || all_have_gone).then_some(self.finished)
     }
+}
+
+/// Celery's count is the jobs begun less those running, read at two moments. So it may dip by a few with no restart.
+fn finished_by(process: &Process, last: Option<u64>) -> Option<u64> {
+    let Some(Activity { finished: Some(count), slots, .. }) = process.activity else { return last };
+    let before_dip = last.filter(|&last| last > count && last - count <= u64::from(slots));
+    Some(before_dip.unwrap_or(count))
 }
