@@ -2,6 +2,8 @@
 
 #[cfg(feature = "azure")]
 pub mod azure;
+#[cfg(any(feature = "rabbitmq", feature = "redis"))]
+mod celery;
 #[cfg(feature = "command")]
 pub mod command;
 #[cfg(feature = "nsq")]
@@ -20,6 +22,9 @@ use headcount_engine::Advice;
 
 use crate::QueueBackend;
 use crate::kinds::kind;
+
+/// A delayed job is due soon from this many seconds before its time.
+const DUE_SOON_S: i64 = 120;
 
 /// A new kind is its module, a line here, and a feature in Cargo.toml.
 pub(crate) fn kinds() -> Vec<Kind<dyn QueueBackend>> {

@@ -50,7 +50,7 @@ pub(super) async fn on(broker: &RabbitMq, pool: &Pool) -> Vec<Advice> {
         if let Some(sign) = &celery {
             advice.push(acknowledged_early(
                 &format!("{sign}, and by default Celery acknowledges a task before it runs"),
-                "make sure that task_acks_late is set",
+                "set workers = \"celery\", make sure that task_acks_late is set",
             ));
         }
     }

@@ -1,23 +1,26 @@
 //! A RabbitMQ queue, read through the management API.
 
 mod advice;
+mod pidbox;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use headcount_config::{Endpoint, NameChecks, Pem, QueueSettings, Secret};
-use headcount_core::spec::{Pool, Problems};
+use headcount_core::spec::{Pool, Problems, QueueAbilities, WorkerMode};
 use headcount_core::{Failure, OldestAge, QueueReading};
-use headcount_engine::{Advice, Queue, QueueExtras};
+use headcount_engine::{Advice, Framework, Queue, QueueExtras};
+use http::Method;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use super::celery::Celery;
 use super::{age_of, from_epoch};
 use crate::failures::short;
-use crate::web::{Reply, Route, Web, below};
+use crate::web::{Call, Reply, Route, Web, below};
 use crate::{Context, QueueBackend, SecretString};
 
 /// Asks the queue itself. The statistics are some seconds old, and some brokers keep none. Just after a quorum queue's
@@ -63,6 +66,10 @@ impl QueueSettings for RabbitQueue {
         format!("{} {}", self.url, self.vhost)
     }
 
+    fn abilities(&self) -> QueueAbilities {
+        QueueAbilities { frameworks: &[WorkerMode::Celery], ..QueueAbilities::default() }
+    }
+
     fn check(&self, problems: &mut Problems) {
         self.url.check_http("url", "HOST:15672", problems);
         if self.password.is_none() && self.url.address().is_some() {
@@ -76,16 +83,19 @@ impl QueueSettings for RabbitQueue {
 #[async_trait]
 impl QueueBackend for RabbitQueue {
     async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
-        Ok(Arc::new(RabbitMq {
-            settings: self.clone(),
-            web: Web::new("RabbitMQ", Route::trusting(&self.ca_file), context),
-        }))
+        let web = Web::new("RabbitMQ", Route::trusting(&self.ca_file), context);
+        let broker = RabbitMq { settings: self.clone(), web, celery: None };
+        let celery = Arc::new(Celery::new(broker.clone()));
+        Ok(Arc::new(RabbitMq { celery: Some(celery), ..broker }))
     }
 }
 
+#[derive(Clone)]
 struct RabbitMq {
     settings: RabbitQueue,
     web: Web,
+    /// `None` in the copy through which Celery is reached.
+    celery: Option<Arc<dyn Framework>>,
 }
 
 #[derive(Deserialize)]
@@ -169,12 +179,16 @@ impl RabbitMq {
         })
     }
 
-    async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Reply, Failure> {
-        let RabbitQueue { vhost, name, .. } = &self.settings;
+    async fn call(&self, method: Method, path: &[&str]) -> Result<Call<'_>, Failure> {
         let Login { url, username, password } = self.login().await?;
         let api = Some("api").filter(|_| !url.path().trim_end_matches('/').ends_with("/api"));
-        let call = self.web.get(below(&url, api.into_iter().chain(path.iter().copied())));
-        let reply = call.queries(query).basic(&username, &password).send().await?;
+        let call = self.web.call(method, below(&url, api.into_iter().chain(path.iter().copied())));
+        Ok(call.basic(&username, &password))
+    }
+
+    async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Reply, Failure> {
+        let RabbitQueue { vhost, name, .. } = &self.settings;
+        let reply = self.call(Method::GET, path).await?.queries(query).send().await?;
         reply.found(|| format!("queue {name:?} in vhost {vhost:?}; declare it, or correct the name"))
     }
 
@@ -272,6 +286,10 @@ impl Queue for RabbitMq {
             reading.may_be_busy = self.busy_consumer().await;
         }
         Ok(reading)
+    }
+
+    fn framework(&self) -> Option<Arc<dyn Framework>> {
+        self.celery.clone()
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {

@@ -19,14 +19,12 @@ use redis::pipe;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::acknowledged_early;
+use super::celery::Celery;
+use super::{DUE_SOON_S, acknowledged_early};
 use crate::failures::{REPLY_TIMEOUT, too_slow};
 use crate::{Context, QueueBackend};
-use celery::Heartbeats;
+use celery::{Heartbeats, RedisBroker};
 use server::{Server, Session};
-
-/// A delayed job is due soon from this many seconds before its time.
-const DUE_SOON_S: i64 = 120;
 
 /// A Redis list or stream, or a queue of Celery, Sidekiq or RQ.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -132,7 +130,9 @@ impl QueueSettings for RedisQueue {
     fn abilities(&self) -> QueueAbilities {
         let frameworks: &[WorkerMode] = match self.layout() {
             RedisLayout::Sidekiq => &[WorkerMode::Sidekiq],
-            RedisLayout::Celery | RedisLayout::Rq | RedisLayout::List | RedisLayout::Stream => &[],
+            RedisLayout::Celery => &[WorkerMode::Celery],
+            RedisLayout::Rq => &[WorkerMode::Rq],
+            RedisLayout::List | RedisLayout::Stream => &[],
         };
         QueueAbilities { frameworks, names_framework: !frameworks.is_empty(), ..QueueAbilities::default() }
     }
@@ -160,7 +160,11 @@ impl QueueBackend for RedisQueue {
         let server = Arc::new(Server::new(self, context));
         let framework: Option<Arc<dyn Framework>> = match self.layout() {
             RedisLayout::Sidekiq => Some(Arc::new(sidekiq::Sidekiq(Arc::clone(&server)))),
-            RedisLayout::Celery | RedisLayout::Rq | RedisLayout::List | RedisLayout::Stream => None,
+            RedisLayout::Celery => {
+                Some(Arc::new(Celery::new(RedisBroker { server: Arc::clone(&server), queue: self.name.clone() })))
+            }
+            RedisLayout::Rq => Some(Arc::new(rq::Rq(Arc::clone(&server)))),
+            RedisLayout::List | RedisLayout::Stream => None,
         };
         Ok(Arc::new(Redis { settings: self.clone(), server, heartbeats, framework }))
     }
@@ -268,11 +272,11 @@ impl Queue for Redis {
                  or set workers = \"agent\"",
             ));
         }
-        if layout == RedisLayout::Celery && !acks_late {
+        if layout == RedisLayout::Celery && !acks_late && !pool.workers.is_framework() {
             advice.push(Advice::warning(
                 "Celery acknowledges a task before it runs, so any worker of this broker that is busy, or that sends no \
                  heartbeats, holds the pool",
-                "set task_acks_late in Celery, and acks_late = true here",
+                "set workers = \"celery\"; or set task_acks_late in Celery, and acks_late = true here",
             ));
         }
         if pool.workers == WorkerMode::Unknown

@@ -16,9 +16,20 @@ const DEFAULT_EXCHANGE: &str = "celery";
 const MAX_SEPARATOR_BYTES: usize = 8;
 const MAX_SEPARATORS: usize = 4;
 
-async fn of(session: &mut Session, exchange: &str) -> Result<Vec<String>, Failure> {
-    let key = session.key(&format!("_kombu.binding.{exchange}"));
-    session.one(pipe().smembers(key)).await
+pub fn key(session: &Session, exchange: &str) -> String {
+    session.key(&format!("_kombu.binding.{exchange}"))
+}
+
+pub async fn of(session: &mut Session, exchange: &str) -> Result<Vec<String>, Failure> {
+    session.one(pipe().smembers(key(session, exchange))).await
+}
+
+/// The separator and the queue. A fanout exchange has no routing key or pattern, so the separator stands twice first.
+pub fn split_fanout(binding: &str) -> Option<(&str, &str)> {
+    (1..=MAX_SEPARATOR_BYTES).rev().find_map(|length| {
+        let (separator, rest) = binding.split_at_checked(length)?;
+        Some((separator, rest.strip_prefix(separator)?))
+    })
 }
 
 /// Those with which the queue was declared, or else the usual ones.

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod heartbeats;
+mod pidbox;
 
 use std::collections::HashMap;
 
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use super::bodies::{Pager, too_many};
 use super::{Session, count_delayed};
 pub use heartbeats::Heartbeats;
+pub use pidbox::RedisBroker;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
