@@ -1,4 +1,4 @@
-//! What only EC2 knows of a fleet's instances: launch times, billing and labels.
+//! What only EC2 knows of a fleet's instances: launch times, billing, host names and labels.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -24,11 +24,12 @@ const MAX_CONCURRENT_CALLS: usize = 4;
 /// A stop and a start give an instance a new launch time, and need not show in its fleet.
 const FACTS_TTL: Duration = Duration::from_secs(1800);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Facts {
     read_at: Timestamp,
     launched: Option<Timestamp>,
     billing: Billing,
+    host_names: Vec<String>,
 }
 
 /// A new reading of some instances.
@@ -54,9 +55,12 @@ impl Known {
         let before = std::mem::take(&mut self.0);
         for worker in workers {
             let fresh = described.0.get(&worker.id).cloned();
-            let Some((facts, labels)) = fresh.or_else(|| Some((*before.get(&worker.id)?, None))) else { continue };
+            let Some((facts, labels)) = fresh.or_else(|| Some((before.get(&worker.id)?.clone(), None))) else {
+                continue;
+            };
             worker.launched = facts.launched;
             worker.billing = facts.billing;
+            worker.host_names.clone_from(&facts.host_names);
             worker.labels = labels;
             if worker.state == WorkerState::InService {
                 self.0.insert(worker.id.clone(), facts);
@@ -80,7 +84,12 @@ async fn describe_some(ec2: &Ec2, ids: &[WorkerId], labels: bool) -> Result<Desc
     let reservations = call(DESCRIBE_INSTANCES, "the fleet's instances", pages.try_collect()).await?;
     let read_at = ec2.aws.now();
     let entries = reservations.iter().flat_map(|reservation| reservation.instances()).filter_map(|instance| {
-        let facts = Facts { read_at, launched: from_sdk(instance.launch_time()), billing: billing(instance) };
+        let facts = Facts {
+            read_at,
+            launched: from_sdk(instance.launch_time()),
+            billing: billing(instance),
+            host_names: host_names(instance),
+        };
         Some((instance.instance_id()?.into(), (facts, labels.then(|| Box::new(labels_of(instance))))))
     });
     Ok(Described(entries.collect()))
@@ -93,6 +102,12 @@ fn billing(instance: &Instance) -> Billing {
     let marketplace =
         instance.product_codes().iter().any(|code| code.product_code_type == Some(ProductCodeValues::Marketplace));
     if suse || marketplace { Billing::Hourly } else { Billing::PerSecond }
+}
+
+/// Its private DNS name, with and without the domain.
+fn host_names(instance: &Instance) -> Vec<String> {
+    let names = instance.private_dns_name().and_then(|long| Some([long, long.split_once('.')?.0]));
+    names.into_iter().flatten().map(str::to_owned).collect()
 }
 
 fn labels_of(instance: &Instance) -> Labels {

@@ -289,6 +289,19 @@ fn task_id(arn: &str) -> &str {
     arn.rsplit('/').next().unwrap_or(arn)
 }
 
+/// Under `awsvpc` its host name is made from its address, and under `bridge` from a container's id.
+fn host_names(task: &Task) -> Vec<String> {
+    let mut names = Vec::new();
+    for container in task.containers() {
+        let addresses = container.network_interfaces().iter().filter_map(|interface| interface.private_ipv4_address());
+        names.extend(addresses.map(|address| format!("ip-{}", address.replace('.', "-"))));
+        if let Some(id) = container.runtime_id() {
+            names.extend([id.to_owned(), id.chars().take(12).collect()]);
+        }
+    }
+    names
+}
+
 fn worker(task: &Task, service: &Service, extras: FleetExtras) -> Option<Worker> {
     let state = match (task.desired_status(), task.last_status()) {
         (Some("RUNNING"), Some("RUNNING")) => WorkerState::InService,
@@ -317,6 +330,7 @@ fn worker(task: &Task, service: &Service, extras: FleetExtras) -> Option<Worker>
         trouble: is_unhealthy.then(|| "a container is failing its health check".to_owned()),
         outdated: deployment.is_some_and(|deployment| deployment.status() != Some("PRIMARY")),
         labels: extras.labels.then(|| Box::new(labels())),
+        host_names: if extras.hosts { host_names(task) } else { Vec::new() },
         ..Worker::default()
     })
 }

@@ -96,12 +96,20 @@ struct Listed {
     booting: bool,
     launched: Option<Timestamp>,
     trouble: Option<String>,
+    host: Option<String>,
+    #[serde(default)]
+    pids: Vec<u32>,
 }
 
 impl From<Listed> for Worker {
     fn from(listed: Listed) -> Self {
         let state = if listed.booting { WorkerState::Booting } else { WorkerState::InService };
-        Self { trouble: listed.trouble, ..worker(&listed.id, state, listed.launched) }
+        Self {
+            trouble: listed.trouble,
+            host_names: Vec::from_iter(listed.host),
+            process_ids: listed.pids,
+            ..worker(&listed.id, state, listed.launched)
+        }
     }
 }
 

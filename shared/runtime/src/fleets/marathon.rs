@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use headcount_config::{Endpoint, FleetSettings, NameChecks, Pem, Secret, StateLocation};
 use headcount_core::spec::{Pool, Problems};
 use headcount_core::time::since;
-use headcount_core::{Failure, FleetReading, Timestamp, Victims, WorkerState};
+use headcount_core::{Failure, FleetReading, Timestamp, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use headcount_store::lock;
 use http::{Method, StatusCode};
@@ -120,6 +120,7 @@ struct Task {
     id: String,
     state: String,
     staged_at: Option<Timestamp>,
+    host: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +140,10 @@ struct TaskFailure {
 }
 
 impl Task {
+    fn worker(&self) -> Worker {
+        Worker { host_names: Vec::from_iter(self.host.clone()), ..worker(&self.id, self.state(), self.staged_at) }
+    }
+
     fn state(&self) -> WorkerState {
         match self.state.as_str() {
             "TASK_RUNNING" => WorkerState::InService,
@@ -216,7 +221,7 @@ impl Fleet for Marathon {
         let App { instances, tasks, last_task_failure, .. } = app;
         Ok(FleetReading {
             desired: instances,
-            workers: tasks.iter().map(|task| worker(&task.id, task.state(), task.staged_at)).collect(),
+            workers: tasks.iter().map(Task::worker).collect(),
             victims: Victims::Named,
             settling: replaceable.err().map(|failure| failure.message),
             launch_failure: match (stuck, last_task_failure) {

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use headcount_config::StateLocation;
 use headcount_core::spec::Pool;
 use headcount_core::time::since;
-use headcount_core::{Control, Failure, FailureKind, FleetReading, Owner, Timestamp, Victims, WorkerState};
+use headcount_core::{Control, Failure, FailureKind, FleetReading, Owner, Timestamp, Victims, Worker, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use headcount_store::lock;
 use http::{Method, StatusCode};
@@ -199,7 +199,8 @@ impl Fleet for Containers {
         let containers = self.list(&self.engine.current().await?).await?;
         let listed = containers.iter().filter(|it| !it.is_finished() && !it.is_backing_off()).map(|container| {
             let state = if container.is_live() { WorkerState::InService } else { WorkerState::Out };
-            tagged(container.worker_id(), state, container.launched(), container.labels.clone())
+            let worker = tagged(container.worker_id(), state, container.launched(), container.labels.clone());
+            Worker { host_names: vec![super::host_name(&container.id)], ..worker }
         });
         let failed = containers.iter().rfind(|container| container.is_backing_off());
         Ok(FleetReading {

@@ -205,3 +205,8 @@ impl Engine {
         self.web.call(method, below(&self.base, path.iter().copied()))
     }
 }
+
+/// What a container's host name is unless it has been given another.
+fn host_name(container_id: &str) -> String {
+    container_id.chars().take(12).collect()
+}

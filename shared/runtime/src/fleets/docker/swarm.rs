@@ -63,6 +63,13 @@ struct Task {
 struct TaskStatus {
     state: String,
     err: Option<String>,
+    container_status: Option<ContainerStatus>,
+}
+
+#[derive(Deserialize)]
+struct ContainerStatus {
+    #[serde(rename = "ContainerID", default)]
+    id: String,
 }
 
 impl Service {
@@ -164,6 +171,13 @@ impl Fleet for Swarm {
             let error = task.status.err.as_deref().or_else(|| last_errors.get(&task.slot)?.as_deref());
             Worker {
                 trouble: error.filter(|_| is_booting(task)).map(short),
+                host_names: task
+                    .status
+                    .container_status
+                    .iter()
+                    .filter(|it| !it.id.is_empty())
+                    .map(|it| super::host_name(&it.id))
+                    .collect(),
                 ..worker(&task.id, task.state(), task.created_at)
             }
         };

@@ -36,6 +36,7 @@ pub struct Formation {
 
 #[derive(Deserialize)]
 pub struct Dyno {
+    pub id: Option<String>,
     #[serde(rename = "type")]
     pub process: String,
     pub name: String,

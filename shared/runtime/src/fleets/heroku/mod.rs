@@ -91,7 +91,9 @@ fn as_worker(dyno: &Dyno) -> Worker {
     let state = if dyno.state == "up" { WorkerState::InService } else { WorkerState::Booting };
     // Heroku restarts a dyno that has crashed, but waits longer each time, up to hours.
     let trouble = (dyno.state == "crashed").then(|| "crashed".to_owned());
-    Worker { trouble, ..worker(&dyno.name, state, dyno.created_at) }
+    // Sidekiq gives the dyno's name. Its host name is its id, with a prefix in a Private Space.
+    let host_names = dyno.id.iter().flat_map(|id| [id.clone(), format!("dyno-{id}")]).collect();
+    Worker { trouble, host_names, ..worker(&dyno.name, state, dyno.created_at) }
 }
 
 fn allows_one_dyno(formation: &Formation) -> bool {

@@ -17,6 +17,8 @@ const CANNOT_START: [&str; 8] = [
     "InvalidImageName",
     "RunContainerError",
 ];
+/// The kubelet cuts a longer name short.
+const MAX_HOST_NAME_BYTES: usize = 63;
 const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 pub struct Pod {
@@ -30,7 +32,23 @@ impl From<core::Pod> for Pod {
         let trouble = trouble(&pod).filter(|_| state != WorkerState::Out).map(str::to_owned);
         let created = pod.creation_timestamp().and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
         let worker = tagged(&pod.name_any(), state, created, pod.labels().clone());
-        Self { uid: pod.uid().unwrap_or_default(), worker: Worker { trouble, ..worker } }
+        Self { uid: pod.uid().unwrap_or_default(), worker: Worker { trouble, host_names: host_names(&pod), ..worker } }
+    }
+}
+
+/// Those that it has in place of its own name.
+fn host_names(pod: &core::Pod) -> Vec<String> {
+    let name = pod.name_any();
+    match &pod.spec {
+        Some(spec) if spec.host_network == Some(true) => {
+            let node = spec.node_name.iter().map(String::as_str);
+            node.flat_map(|node| [node, node.split('.').next().unwrap_or(node)]).map(str::to_owned).collect()
+        }
+        Some(core::PodSpec { hostname: Some(hostname), .. }) => vec![hostname.clone()],
+        _ if name.len() > MAX_HOST_NAME_BYTES => {
+            Vec::from_iter(name.get(..MAX_HOST_NAME_BYTES).map(|cut| cut.trim_end_matches(['-', '.']).to_owned()))
+        }
+        _ => Vec::new(),
     }
 }
 

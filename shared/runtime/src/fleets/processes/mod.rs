@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use headcount_config::{CommandLine, FleetSettings, NameChecks, SecretVariables, StateLocation, StopSignal, Variables};
 use headcount_core::spec::{FleetAbilities, Pool, Problems, word};
-use headcount_core::{Failure, FleetReading, Victims, WorkerId, WorkerState};
+use headcount_core::{Failure, FleetReading, Victims, Worker, WorkerId, WorkerState};
 use headcount_engine::{Advice, Fleet, FleetExtras};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ use super::{POOL, agent_state, worker};
 use crate::{Context, FleetBackend};
 use registry::{Record, Registry};
 use supervisor::Supervisor;
-use system::{TICKS_PER_SECOND, ticks_by_group};
+use system::{TICKS_PER_SECOND, host_name, pids_by_group, ticks_by_group};
 
 const CPU_SAMPLE: Duration = Duration::from_millis(300);
 
@@ -122,17 +122,27 @@ impl Processes {
 
 #[async_trait]
 impl Fleet for Processes {
-    async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
+    async fn observe(&self, extras: FleetExtras) -> Result<FleetReading, Failure> {
         let records = self.with(Supervisor::records).await?;
         let state = |record: &Record| if record.stopping { WorkerState::Out } else { WorkerState::InService };
-        let running = records.iter().filter(|record| record.is_running);
+        let running = || records.iter().filter(|record| record.is_running);
+        let mut workers: Vec<Worker> =
+            running().map(|record| worker(&record.id, state(record), Some(record.launched))).collect();
+        if extras.hosts {
+            let mut groups = self.with(|_| Ok(pids_by_group())).await?;
+            for (worker, record) in workers.iter_mut().zip(running()) {
+                worker.host_names = Vec::from_iter(host_name());
+                // With none at all, it would match every process of this host.
+                worker.process_ids = groups.remove(&record.pid).unwrap_or_else(|| vec![record.pid]);
+            }
+        }
         let launch_failure = records.iter().rfind(|record| record.is_backing_off()).map(|record| {
             let how = record.failure.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
             format!("workers keep ending soon after their start{how}; see {}", self.supervisor.log.display())
         });
         Ok(FleetReading {
             desired: desired_size(&records),
-            workers: running.map(|record| worker(&record.id, state(record), Some(record.launched))).collect(),
+            workers,
             victims: Victims::Named,
             launch_failure,
             ..FleetReading::default()

@@ -79,11 +79,28 @@ fn stat_between_forks(pid: u32) -> io::Result<Option<Stat>> {
 /// The CPU time used so far by each process group, with its ended children's. Empty where there is no /proc.
 pub fn ticks_by_group() -> HashMap<u32, u64> {
     let mut ticks = HashMap::new();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for stat in pids.filter_map(|pid| stat(pid).ok()?) {
+    for stat in all_processes() {
         let used = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
         *ticks.entry(stat.pgrp.cast_unsigned()).or_default() += used;
     }
     ticks
+}
+
+/// The processes of each process group. Empty where there is no /proc.
+pub fn pids_by_group() -> HashMap<u32, Vec<u32>> {
+    let mut pids = HashMap::<u32, Vec<u32>>::new();
+    for stat in all_processes() {
+        pids.entry(stat.pgrp.cast_unsigned()).or_default().push(stat.pid.cast_unsigned());
+    }
+    pids
+}
+
+fn all_processes() -> impl Iterator<Item = Stat> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(|pid| stat(pid).ok()?)
+}
+
+pub fn host_name() -> Option<String> {
+    nix::unistd::gethostname().ok()?.into_string().ok()
 }
