@@ -54,7 +54,7 @@ pub struct QueueStatus {
 pub struct WorkerStatus {
     pub id: WorkerId,
     pub state: State,
-    /// From its agent.
+    /// From its agent or its framework.
     pub jobs: Option<u32>,
     /// Why it cannot work, by its fleet's or its agent's word.
     pub trouble: Option<String>,
@@ -73,7 +73,7 @@ pub enum State {
     Draining,
     /// It has `trouble`.
     NotWorking,
-    /// Its agent has stopped reporting.
+    /// Its agent, or its framework, no longer says what it is doing.
     Silent,
     Leaving,
     Out,
@@ -140,6 +140,8 @@ impl PoolStatus {
             errors.push(error);
         }
         let workers = observation.fleet.iter().flat_map(|fleet| &fleet.workers);
+        // Where a framework cannot be asked, or its processes match no worker, a worker with no report may be at work.
+        let has_reports = pool.has_agents() || matches!(observation.work, Some(Ok(_)));
         Self {
             pool: pool.name.clone(),
             at: now,
@@ -148,7 +150,7 @@ impl PoolStatus {
             dry_run: pool.dry_run,
             pause: observation.pause.filter(|pause| pause.holds_at(now)),
             queues,
-            workers: workers.map(|worker| WorkerStatus::of(worker, pool, &plan.memory, now)).collect(),
+            workers: workers.map(|worker| WorkerStatus::of(worker, pool, has_reports, &plan.memory, now)).collect(),
             summary: plan.summary,
             action: decision.what(),
             reason: decision.why(),
@@ -174,7 +176,7 @@ impl QueueStatus {
 }
 
 impl WorkerStatus {
-    fn of(worker: &Worker, pool: &Pool, memory: &Memory, now: Timestamp) -> Self {
+    fn of(worker: &Worker, pool: &Pool, has_reports: bool, memory: &Memory, now: Timestamp) -> Self {
         let report = worker.agent.report.as_ref();
         let is_silent = memory.is_silent(worker, now);
         let trouble = Trouble::of(worker, memory, now).map(|trouble| trouble.cause);
@@ -187,7 +189,7 @@ impl WorkerStatus {
             (_, Some(Report { busy: Some(0), .. })) => State::Idle,
             (_, Some(Report { busy: Some(_), .. })) => State::Busy,
             (WorkerState::Booting, None) => State::Booting,
-            (_, None) if pool.has_reports() => State::Booting,
+            (_, None) if has_reports => State::Booting,
             _ => State::InService,
         };
         let by_the_hour = worker.billing == Billing::Hourly || pool.release == Release::Minute55;

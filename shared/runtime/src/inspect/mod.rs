@@ -2,6 +2,8 @@
 //!
 //! `headcount check` prints it, and a stack's deploy puts it in the `Warnings` output.
 
+mod processes;
+
 use std::collections::BTreeMap;
 
 use futures::future::{join_all, join3};
@@ -30,7 +32,7 @@ pub async fn pool(engine: &Engine, connected: &Connected, state_location: &State
     let now = engine.clock().now();
 
     let mut advice = Vec::from_iter(unreadable(pool, &peek).map(|(what, failure)| cannot_read(&what, failure)));
-    let Peek { observation, stored, .. } = peek;
+    let Peek { observation, stored, processes } = peek;
     let state = stored.unwrap_or_default().state;
     advice.extend(partly_read(pool, &observation));
     advice.extend(of_queues.into_iter().flatten());
@@ -39,7 +41,11 @@ pub async fn pool(engine: &Engine, connected: &Connected, state_location: &State
         advice.extend(other_owner(pool, fleet, &observation.owner));
         advice.extend(clashing_limits(pool, fleet));
         advice.extend(missing_agents(pool, fleet, now));
-        advice.extend(silent_agents(fleet, &state.memory, now));
+        if let Some(matched) = processes.filter(|_| pool.workers.is_framework()) {
+            advice.extend(processes::advice(connected, fleet, &matched, now).await);
+        } else if pool.has_agents() {
+            advice.extend(silent_agents(fleet, &state.memory, now));
+        }
         advice.extend(troubles(fleet, &state.memory, now).iter().take(TROUBLES_SHOWN).map(Trouble::advice));
     }
     advice.extend(agents_out_of_reach(pool, state_location));
@@ -56,7 +62,10 @@ pub fn unreadable<'a>(pool: &Pool, peek: &'a Peek) -> impl Iterator<Item = (Stri
     }
     parts.push((format!("fleet {}", pool.fleet.identity), fleet.as_ref().err()));
     let of_agents = work.as_ref().and_then(|work| work.as_ref().err());
-    parts.push(("the state".to_owned(), peek.stored.as_ref().err().or(of_agents)));
+    match peek.stored.as_ref().err() {
+        None if pool.workers.is_framework() => parts.push((format!("{}'s workers", pool.workers.word()), of_agents)),
+        of_state => parts.push(("the state".to_owned(), of_state.or(of_agents))),
+    }
     parts.into_iter().filter_map(|(what, failure)| Some((what, failure?)))
 }
 
@@ -150,11 +159,12 @@ fn clashing_limits(pool: &Pool, fleet: &FleetReading) -> Vec<Advice> {
     advice
 }
 
+fn should_be_up(worker: &Worker, pool: &Pool, now: Timestamp) -> bool {
+    worker.state == WorkerState::InService && worker.launched.is_none_or(|at| since(at, now) > pool.boot_time)
+}
+
 fn missing_agents(pool: &Pool, fleet: &FleetReading, now: Timestamp) -> Option<Advice> {
-    let overdue = |worker: &&Worker| {
-        let booted = worker.launched.is_none_or(|at| since(at, now) > pool.boot_time);
-        booted && worker.state == WorkerState::InService && worker.agent.report.is_none()
-    };
+    let overdue = |worker: &&Worker| should_be_up(worker, pool, now) && worker.agent.report.is_none();
     let without = fleet.workers.iter().filter(overdue).count() as u32;
     (pool.has_agents() && without > 0).then(|| {
         Advice::warning(
