@@ -4,5 +4,6 @@ pub mod agents;
 pub mod aws;
 pub mod contract;
 pub mod fakes;
+pub mod frameworks;
 pub mod lambda;
 pub mod memory;

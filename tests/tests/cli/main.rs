@@ -4,6 +4,7 @@ mod check;
 mod contract;
 mod daemon;
 mod files;
+mod frameworks;
 mod infra;
 mod init;
 mod library;
