@@ -1,5 +1,6 @@
 //! Stock Sidekiq, Celery and RQ workers in a `processes` fleet, with their broker and a program that sends them jobs.
 
+mod broker;
 mod scale_in;
 
 use std::fs;
@@ -8,8 +9,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use headcount_testbed::{Installed, NOWHERE, Process, RabbitMq, Redis, SafeEnv, Scratch, Tool, binary, wait_until};
+use headcount_testbed::{Installed, NOWHERE, Process, SafeEnv, Scratch, Tool, binary, wait_until};
 
+pub use broker::Broker;
+use broker::{PASSWORD, USER};
 pub use scale_in::{ScaleIn, ScaleInResult};
 
 const FILES: [(&str, &str); 4] = [
@@ -40,11 +43,6 @@ impl Stock {
     }
 }
 
-pub enum Broker {
-    Redis(Redis),
-    RabbitMq(Box<RabbitMq>),
-}
-
 pub struct App {
     pub stock: Stock,
     producer: Process,
@@ -54,21 +52,9 @@ pub struct App {
     pub broker: Broker,
 }
 
-impl Broker {
-    fn url(&self) -> String {
-        match self {
-            Self::Redis(redis) => redis.url(),
-            Self::RabbitMq(rabbit) => rabbit.amqp_url(),
-        }
-    }
-}
-
 impl App {
     pub fn start(stock: Stock) -> Result<Self> {
-        let broker = match stock {
-            Stock::CeleryOnRabbitMq => Broker::RabbitMq(Box::new(RabbitMq::start()?)),
-            _ => Broker::Redis(Redis::start()?),
-        };
+        let broker = Broker::start(stock)?;
         let folder = Scratch::new()?;
         for (name, text) in FILES {
             folder.write(name, text)?;
@@ -87,21 +73,17 @@ impl App {
 
     /// Writes a pool called "jobs". It has a `workers` line only where that has no default.
     pub fn configure(&self, interval: &str, settings: &str) -> Result<()> {
-        let queue = match (&self.broker, self.stock) {
-            (Broker::RabbitMq(rabbit), _) => {
-                let url = rabbit.management_url();
-                let password = self.folder.write("password", "guest")?;
-                format!("kind = 'rabbitmq', url = '{url}', name = 'celery', password = 'file:{}'", password.display())
-            }
-            (Broker::Redis(redis), stock) => {
-                let (layout, name) = match stock {
-                    Stock::Sidekiq => ("sidekiq", "default"),
-                    Stock::Rq => ("rq", "default"),
-                    _ => ("celery", "celery"),
-                };
-                format!("kind = 'redis', url = '{}', layout = '{layout}', name = '{name}'", redis.url())
-            }
+        let (layout, name) = match self.stock {
+            Stock::Sidekiq => ("sidekiq", "default"),
+            Stock::CeleryOnRedis | Stock::CeleryOnRabbitMq => ("celery", "celery"),
+            Stock::Rq => ("rq", "default"),
         };
+        let server = match &self.broker {
+            Broker::RabbitMq(rabbit) => format!("kind = 'rabbitmq', url = '{}'", rabbit.management_url()),
+            Broker::Redis(redis) => format!("kind = 'redis', url = '{}', layout = '{layout}'", redis.url()),
+        };
+        let password = self.folder.write("password", PASSWORD)?;
+        let queue = format!("{server}, name = '{name}', username = '{USER}', password = 'file:{}'", password.display());
         let workers = if self.stock == Stock::CeleryOnRabbitMq { "workers = 'celery'" } else { "" };
         let config = format!(
             "state = 'state'\ninterval = '{interval}'\n[pools.jobs]\nqueues = [{{ {queue} }}]\n\

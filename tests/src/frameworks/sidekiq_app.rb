@@ -1,6 +1,7 @@
 # A Sidekiq app with default settings. As a program it sends a job for each line, which is its name.
 ENV["REDIS_URL"] = ENV.fetch("BROKER_URL")
 require "sidekiq"
+Redis.silence_deprecations = true
 
 # It lasts for as long as there is a file NAME.hold.
 class Job

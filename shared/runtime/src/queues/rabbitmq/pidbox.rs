@@ -11,7 +11,7 @@ use crate::queues::celery::pidbox::{self, Broker, Channel, EXCHANGE, MAILBOX_SUF
 use crate::web::Reply;
 
 const REPLIES_PER_CALL: usize = 200;
-const PERMISSIONS: &str = "let the user read and write celery.pidbox, and configure and read headcount.reply.*";
+const PERMISSIONS: &str = "let the user write to celery.pidbox, and configure and read headcount.reply.*";
 
 struct RabbitChannel {
     broker: RabbitMq,
