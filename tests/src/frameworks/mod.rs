@@ -105,6 +105,10 @@ impl App {
         Ok(command)
     }
 
+    pub fn start_daemon(&self) -> Result<Process> {
+        Process::spawn(&mut self.headcount("run --listen 127.0.0.1:0")?)
+    }
+
     /// A worker outside the fleet.
     pub fn start_worker(&self, line: &str) -> Result<Process> {
         Process::spawn(self.command("sh".into()).args(["-c", &format!("exec {line}")]))

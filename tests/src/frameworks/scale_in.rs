@@ -34,7 +34,7 @@ impl ScaleIn {
     pub fn run(&self, app: &mut App) -> Result<ScaleInResult> {
         let Self { from, to, idle_time, .. } = self;
         app.configure(self.interval, &format!("min = {to}\nmax = {from}\nidle_time = '{idle_time}'"))?;
-        let daemon = Process::spawn(&mut app.headcount("run")?)?;
+        let daemon = app.start_daemon()?;
         let result = self.play(app, &daemon);
         result
             .with_context(|| format!("the daemon said:\n{}\nthe workers said:\n{}", daemon.output(), app.workers_log()))

@@ -65,7 +65,7 @@ fn a_stopped_process_is_not_left_quiet_when_jobs_come() -> Result<()> {
             app.send_held(&format!("job-{index}"))?;
         }
         app.wait_for_start("job-0")?;
-        let mut daemon = headcount_testbed::Process::spawn(&mut app.headcount("run")?)?;
+        let mut daemon = app.start_daemon()?;
         daemon.wait_until("two jobs to run at once", |_| app.started().len() == 2)?;
         Remote::of(&app)?.until("none to be stopped", |all| all.len() == 2 && !all.iter().any(is_stopped))?;
         Ok(())
@@ -201,8 +201,8 @@ fn check_compares_the_pool_with_its_processes() -> Result<()> {
     let stands_for_both = |process: &Process| process.host.starts_with("celery@");
     remote.until("all three", |all| all.len() == 2 && all.iter().all(is_heard) && all.iter().any(stands_for_both))?;
     let sayings = [
-        "slots is 3, but worker jobs-",
-        "match no worker of its fleet: \"celery@",
+        "slots is 3, but the processes of worker jobs-",
+        "match no worker of its fleet: celery@",
         "several Celery nodes are called",
         "prefetches 4 tasks",
     ];

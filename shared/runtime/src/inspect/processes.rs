@@ -7,6 +7,7 @@ use headcount_engine::{Advice, Connected, Matched, Process};
 use jiff::Timestamp;
 
 use super::should_be_up;
+use crate::failures::short;
 
 const STRANGERS_SHOWN: usize = 3;
 
@@ -31,7 +32,7 @@ pub async fn advice(connected: &Connected, fleet: &FleetReading, matched: &Match
 }
 
 fn unmatched(strangers: &[&Process]) -> Option<Advice> {
-    let describe = |process: &&Process| format!("{} on host {}", quoted(&process.id), quoted(&process.host));
+    let describe = |process: &&Process| format!("{} on host {}", short(&process.id), short(&process.host));
     let mut shown: Vec<String> = strangers.iter().take(STRANGERS_SHOWN).map(describe).collect();
     if strangers.len() > shown.len() {
         shown.push(format!("and {} more", strangers.len() - shown.len()));
@@ -57,7 +58,7 @@ fn without_process(pool: &Pool, fleet: &FleetReading, matched: &Matched, now: Ti
 fn unheard(processes: &[&Process]) -> Option<Advice> {
     let process = processes.iter().find(|process| process.activity.is_none())?;
     Some(Advice::warning(
-        format!("the process {} has not been heard from, so it counts as busy", quoted(&process.id)),
+        format!("the process {} has not been heard from, so it counts as busy", short(&process.id)),
         "if that lasts, see its log, and that it can reach the broker",
     ))
 }
@@ -69,7 +70,7 @@ fn other_slots(pool: &Pool, matched: &Matched) -> Option<Advice> {
         let slots: u64 = serving.map(|it| Some(u64::from(it.activity.as_ref()?.slots))).sum::<Option<u64>>()?;
         (slots > 0 && slots != pool.slots.0).then(|| {
             Advice::warning(
-                format!("slots is {}, but worker {worker} runs {slots} jobs at once", pool.slots.0),
+                format!("slots is {}, but the processes of worker {worker} have {slots}", pool.slots.0),
                 format!("set slots = {slots}"),
             )
         })

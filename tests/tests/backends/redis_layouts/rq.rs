@@ -14,6 +14,7 @@ async fn a_job_that_outlasts_its_heartbeat_may_still_be_running() -> Result<()> 
     driver.send(1).await?;
     driver.take(1).await?;
     driver.until_a_job_runs().await?;
+    read_until(&queue, |reading| reading.longest_running.is_some()).await?;
 
     driver.tell("age", 0)?;
     let reading = read(&driver.settings()).await?;

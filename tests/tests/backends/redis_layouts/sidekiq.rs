@@ -27,6 +27,21 @@ async fn a_process_of_this_queue_that_is_busy_on_another_keeps_it_from_being_qui
 }
 
 #[tokio::test]
+async fn it_times_jobs_up_to_the_last_beat_and_counts_them_while_no_other_queue_is_served() -> Result<()> {
+    let driver = Driver::start(Layout::Sidekiq)?;
+    driver.run("SADD processes host:1")?;
+    driver.run("SET stat:processed 9")?;
+    driver.run(&format!("HSET host:1:work thread {}", json!({ "queue": "jobs", "run_at": 1_700_000_000 })))?;
+    driver.run(&format!("HSET host:1 busy 1 beat 1700000040.0 info {}", json!({ "queues": ["jobs"] })))?;
+    let reading = read(&driver.settings()).await?;
+    assert_eq!((reading.longest_running.map(|ran| ran.as_secs()), reading.finished), (Some(40), Some(9)));
+
+    driver.run(&format!("HSET host:1 info {}", json!({ "queues": ["jobs", "reports"] })))?;
+    assert_eq!(read(&driver.settings()).await?.finished, None);
+    Ok(())
+}
+
+#[tokio::test]
 async fn large_retries_give_a_lower_bound() -> Result<()> {
     let driver = Driver::start(Layout::Sidekiq)?;
     driver.repeat(
