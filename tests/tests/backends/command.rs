@@ -107,6 +107,15 @@ async fn a_worker_may_say_why_it_cannot_work() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_worker_may_give_its_host_and_its_processes() -> Result<()> {
+    let size = json!({ "size": 1, "workers": [{ "id": "a", "host": "box", "pids": [12, 13] }] });
+    let reading = observe(&fleet(&format!("kind = 'command', get = ['echo', '{size}'], set = 'true'"))?).await?;
+    assert_eq!(reading.workers[0].host_names, ["box"]);
+    assert_eq!(reading.workers[0].process_ids, [12, 13]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_password_that_is_written_into_the_program_is_never_shown() {
     for word in ["PGPASSWORD=hunter2;./count", "postgres://app:hunter2@db/jobs", "count --password hunter2"] {
         let settings = format!("kind = 'command', command = [{word:?}]");

@@ -118,6 +118,18 @@ async fn a_pod_that_takes_over_a_name_has_a_later_launch() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_pod_on_the_hosts_network_goes_by_its_nodes_name() -> Result<()> {
+    let driver = Driver::start("deployment", "hosts").await?;
+    let fleet = driver.connect().await?;
+    let spec = json!({ "spec": { "template": { "spec": { "hostNetwork": true, "nodeName": "node-1.internal" } } } });
+    driver.call(Method::PATCH, "apis/apps/v1", "deployments/worker", spec).await?;
+    fleet.resize(1).await?;
+    until(async || Ok(observe(&fleet).await?.workers.len() == 1)).await?;
+    assert_eq!(observe(&fleet).await?.workers[0].host_names, ["node-1.internal", "node-1"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn pods_beyond_the_first_page_are_listed() -> Result<()> {
     let driver = Driver::start("deployment", "paged").await?;
     let fleet = driver.connect().await?;
