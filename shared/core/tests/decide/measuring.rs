@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use headcount_core::*;
 
 use crate::world::*;
 
