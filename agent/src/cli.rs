@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use headcount_config::{Endpoint, Secret, StateDatabase, StateLocation};
 use headcount_core::redact::{is_name, may_hold_password};
 use headcount_core::time::parse_duration;
 use nix::sys::signal::Signal;
+use nix::unistd::{Uid, User};
 
 use crate::system::Reaper;
 
@@ -54,7 +56,8 @@ pub struct Run {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("way").required(true).args(["command", "start", "lock"])))]
+#[command(group(ArgGroup::new("way").args(["command", "start", "lock"])))]
+#[command(group(ArgGroup::new("any").required(true).multiple(true).args(["command", "start", "lock", "sqs_proxy"])))]
 pub struct Guard {
     /// The signal on which COMMAND finishes its jobs and exits.
     #[arg(long, default_value = "TERM", value_parser = signal, conflicts_with_all = ["start", "lock"])]
@@ -68,14 +71,35 @@ pub struct Guard {
     /// A file that the worker consults before each job: see `ask`.
     #[arg(long, value_name = "FILE")]
     pub lock: Option<PathBuf>,
-    /// A queue that the worker reads. Needed, once for each, when the pool has profiles or several queues.
-    #[arg(long = "queue", value_name = "NAME", value_parser = queue_name)]
-    pub queues: Vec<String>,
+    /// A queue that the worker reads. Needed, once for each, with --sqs-proxy or when the pool has profiles or several queues.
+    #[arg(long = "queue", value_name = "NAME", value_parser = guarded_queue)]
+    pub queues: Vec<GuardedQueue>,
+    /// Serve SQS to the worker, to see its jobs and stop its intake with no signal. COMMAND gets AWS_ENDPOINT_URL_SQS.
+    /// For a worker that the guard does not start, give a loopback address, as in --sqs-proxy=127.0.0.1:9324.
+    #[arg(long, value_name = "ADDRESS", require_equals = true, value_parser = loopback)]
+    #[arg(requires = "queues", conflicts_with = "lock")]
+    pub sqs_proxy: Option<Option<SocketAddr>>,
+    /// The user whose processes may call --sqs-proxy=ADDRESS. By default the guard's own.
+    #[arg(long, value_name = "USER", requires = "sqs_proxy", value_parser = user)]
+    pub worker_user: Option<Uid>,
+    /// The worker deletes a message only when its job is done, so even after short jobs a drain need not stop it.
+    #[arg(long, requires = "sqs_proxy")]
+    pub deletes_last: bool,
+    /// After this long without a job, drain this worker and ask the scaler to retire it.
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "pool", requires = "sqs_proxy")]
+    pub retire_after: Option<Duration>,
     #[command(flatten)]
     pub worker: Worker,
     /// The worker's program and its arguments. It must stay in the foreground.
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Clone)]
+pub struct GuardedQueue {
+    pub name: String,
+    /// What was given, if it can be an SQS queue.
+    pub sqs_address: Option<String>,
 }
 
 #[derive(Args)]
@@ -123,12 +147,28 @@ fn sqs_queue(address: &str) -> Result<String, &'static str> {
 }
 
 /// Any queue's name, which may hold a colon or a slash, or an SQS queue's address.
-fn queue_name(name: &str) -> Result<String, &'static str> {
+fn guarded_queue(name: &str) -> Result<GuardedQueue, &'static str> {
     match sqs_queue(name) {
-        Ok(address) => Ok(sqs_queue_name(&address).to_owned()),
+        Ok(address) => Ok(GuardedQueue { name: sqs_queue_name(&address).to_owned(), sqs_address: Some(address) }),
         Err(_) if name.contains("://") || may_hold_password(name) => Err("that is an address; give the queue's name"),
-        Err(_) => text(name),
+        Err(_) => text(name).map(|name| GuardedQueue { name, sqs_address: None }),
     }
+}
+
+fn loopback(address: &str) -> Result<SocketAddr, &'static str> {
+    let address = address.trim().replacen("localhost", &Ipv4Addr::LOCALHOST.to_string(), 1);
+    match address.parse::<SocketAddr>() {
+        Ok(address) if !address.ip().is_loopback() => {
+            Err("the proxy lends its credentials, so it listens on loopback only; give one such as 127.0.0.1:9324")
+        }
+        Ok(address) if address.port() != 0 => Ok(address),
+        _ => Err("that is no address and port; give one such as 127.0.0.1:9324"),
+    }
+}
+
+fn user(name: &str) -> Result<Uid, &'static str> {
+    let by_name = || Some(User::from_name(name).ok()??.uid);
+    name.parse().ok().map(Uid::from_raw).or_else(by_name).ok_or("there is no such user; give a name or a number")
 }
 
 fn state(place: &str) -> Result<StateLocation, String> {

@@ -2,6 +2,7 @@
 
 mod cli;
 mod logging;
+mod proxy;
 mod secrecy;
 mod signals;
 mod system;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use headcount_access::LocalSecrets;
 use headcount_agent_loop::guard::{Guard, Valve};
 use headcount_agent_loop::jobs::{JobQueue, Jobs, Settings};
+use headcount_agent_loop::proxy::{Proxy, Settings as ProxySettings};
 use headcount_agent_loop::{Agent, Membership, Work};
 use headcount_aws::Aws;
 use headcount_aws::sqs::sqs_queue_name;
@@ -17,8 +19,10 @@ use headcount_core::redact::name_at_start;
 use headcount_databases::{DatabaseStore, Role};
 use headcount_store::{FileStore, Store, SystemClock};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::unistd::geteuid;
 
 use crate::cli;
+use crate::proxy::{Access, Relay, Sqs, listen, serve, worker_variables};
 use crate::signals::told_to_stop;
 use crate::system::{
     Claim, CommandRunner, Identity, Machine, Program, Reaper, SqsJobs, allow_files_for, collect_children,
@@ -32,10 +36,7 @@ pub struct BadUsage(anyhow::Error);
 
 pub fn run(args: cli::Run) -> Result<()> {
     let program = checked_program(&args.command)?;
-    let mut names = BTreeSet::new();
-    if let Some(twice) = args.queues.iter().map(|queue| sqs_queue_name(queue)).find(|name| !names.insert(*name)) {
-        return Err(BadUsage(anyhow!("--queue names {twice:?} twice; give each queue once")).into());
-    }
+    check_named_once(&args.queues)?;
     allow_files_for(args.worker.slots, args.queues.len()).map_err(BadUsage)?;
     drive(async {
         let aws = Aws::load().await;
@@ -54,26 +55,87 @@ pub fn run(args: cli::Run) -> Result<()> {
 
 pub fn guard(args: cli::Guard) -> Result<()> {
     let program = (!args.command.is_empty()).then(|| checked_program(&args.command)).transpose()?;
+    if let Some(address) = args.sqs_proxy {
+        return proxy(&args, address, program);
+    }
     let lock = args.lock.as_deref().map(LockFile::new).transpose().map_err(BadUsage)?;
     drive(async {
         let (agent, claim) = join(&args.worker, None).await?;
-        let valve: Box<dyn Valve> = match (lock, program, args.start.zip(args.stop)) {
-            (Some(lock), ..) => Box::new(lock),
-            (_, Some(program), _) => {
-                tracing::info!(
-                    "a drain stops the worker with {}; if it then cuts its jobs off after a timeout of its own, \
-                     set that above your longest job (Sidekiq's jobs are waited for first)",
-                    args.signal
-                );
-                Box::new(Wrapped::new(program, args.signal, Reaper::start(claim.as_ref())?, claim.clone()))
-            }
-            (.., commands) => {
-                let (start, stop) = commands.context("--start and --stop are missing")?;
-                Box::new(Service::new(start, stop, Reaper::start(claim.as_ref())?))
-            }
+        let valve: Box<dyn Valve> = match lock {
+            Some(lock) => Box::new(lock),
+            None => valve(&args, program, Vec::new(), claim.as_ref())?.context("--start and --stop are missing")?,
         };
-        Ok((agent, Guard::new(valve, args.queues, args.worker.slots), claim))
+        let queues = args.queues.iter().map(|queue| queue.name.clone()).collect();
+        Ok((agent, Guard::new(valve, queues, args.worker.slots), claim))
     })
+}
+
+fn proxy(args: &cli::Guard, address: Option<SocketAddr>, program: Option<Program>) -> Result<()> {
+    if address.is_none() && (program.is_none() || args.worker_user.is_some()) {
+        let fix = "give one, as in --sqs-proxy=127.0.0.1:9324";
+        return Err(
+            BadUsage(anyhow!("with no COMMAND, or with --worker-user, --sqs-proxy needs an address; {fix}")).into()
+        );
+    }
+    let sqs_address = |cli::GuardedQueue { name, sqs_address }: &cli::GuardedQueue| {
+        let problem = || BadUsage(anyhow!("--queue {name:?} is no SQS queue; give its URL, ARN or name"));
+        sqs_address.clone().ok_or_else(problem)
+    };
+    let addresses = args.queues.iter().map(sqs_address).collect::<Result<Vec<_>, _>>()?;
+    check_named_once(&addresses)?;
+    drive(async {
+        let aws = Aws::load().await;
+        let (mut agent, claim) = join(&args.worker, Some(&aws)).await?;
+        agent.pool.iter_mut().for_each(|pool| pool.retire_after = args.retire_after);
+        // After the claim, since an earlier guard keeps the address until it has gone.
+        let listener = listen(address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into()))?;
+        let access = Access::new(listener.local_addr()?, address.map(|_| args.worker_user.unwrap_or_else(geteuid)))?;
+        let sqs = Arc::new(Sqs::connect(&aws, &addresses, &access).await?);
+        let variables = worker_variables(&args.command, &sqs, &access);
+        let (work, handle) = Proxy::new(ProxySettings {
+            upstream: Arc::clone(&sqs),
+            queues: args.queues.iter().map(|queue| queue.name.clone()).collect(),
+            valve: valve(args, program, variables, claim.as_ref())?,
+            slots: args.worker.slots,
+            deletes_last: args.deletes_last,
+        });
+        tracing::info!("serving SQS on {}", access.address);
+        tokio::spawn(serve(listener, Relay { sqs, handle, access })?);
+        Ok((agent, work, claim))
+    })
+}
+
+/// `None` if the arguments give no way to start and stop the worker.
+fn valve(
+    args: &cli::Guard,
+    program: Option<Program>,
+    variables: Vec<(String, String)>,
+    claim: Option<&Claim>,
+) -> Result<Option<Box<dyn Valve>>> {
+    if let Some(program) = program {
+        tracing::info!(
+            "the worker is stopped with {}; if it then cuts its jobs off after a timeout of its own, \
+             set that above your longest job (Sidekiq's jobs are waited for first)",
+            args.signal
+        );
+        return Ok(Some(Box::new(Wrapped::new(
+            program,
+            variables,
+            args.signal,
+            Reaper::start(claim)?,
+            claim.cloned(),
+        ))));
+    }
+    let Some((start, stop)) = args.start.clone().zip(args.stop.clone()) else { return Ok(None) };
+    Ok(Some(Box::new(Service::new(start, stop, Reaper::start(claim)?))))
+}
+
+fn check_named_once(queues: &[String]) -> Result<(), BadUsage> {
+    let mut names = BTreeSet::new();
+    match queues.iter().map(|queue| sqs_queue_name(queue)).find(|name| !names.insert(*name)) {
+        Some(twice) => Err(BadUsage(anyhow!("--queue names {twice:?} twice; give each queue once"))),
+        None => Ok(()),
+    }
 }
 
 /// Becomes the command, which keeps the lock for as long as it runs.

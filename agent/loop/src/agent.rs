@@ -60,7 +60,7 @@ impl Agent {
             let hurry = exiting || machine.ends_at.is_some();
             let steered = work.steer(&Orders { intake, evacuate, hurry, now, link: link.as_ref() });
 
-            if steered.is_err() || (exiting && !work.holds_work()) {
+            if steered.is_err() || (exiting && work.may_exit()) {
                 if let Some(link) = &mut link {
                     link.sign_off(&mut work, now, machine.exempt).await;
                 }

@@ -79,8 +79,21 @@ impl Guard {
         }
     }
 
+    /// Takes one step toward an open or a closed valve.
+    pub(crate) fn turn(&mut self, open: bool, orders: &Orders) -> Result<()> {
+        self.valve.set_hurry(orders.hurry);
+        self.opened = open;
+        if open {
+            self.closed = false;
+            self.valve.open()?;
+        } else {
+            self.closed = self.valve.close()?;
+        }
+        Ok(())
+    }
+
     /// The guard cannot run part of a worker, so every queue must be open to all its slots.
-    fn may_run(&mut self, orders: &Orders) -> bool {
+    pub(crate) fn may_run(&mut self, orders: &Orders) -> bool {
         if self.queues.iter().all(|queue| orders.allowance(queue, Duration::ZERO).limit >= self.slots) {
             self.denied_since = None;
             self.allowed_until = self.granted_lanes(orders).filter_map(|lane| lane.until).min();
@@ -107,7 +120,7 @@ impl Guard {
     }
 
     /// What in the guard's own arguments keeps the worker from running.
-    fn mistake(&self, queue: &str, orders: &Orders) -> Option<String> {
+    pub(crate) fn mistake(&self, queue: &str, orders: &Orders) -> Option<String> {
         if queue == UNNAMED {
             let listed = orders.grant().map(|grant| format!(" ({})", queues_of(grant)));
             let needs_grant = orders.intake == Intake::Open && orders.allowance(queue, Duration::ZERO).limit == 0;
@@ -137,18 +150,11 @@ impl Work for Guard {
         self.lanes.extend(self.queues.iter().filter_map(|queue| orders.allowance(queue, Duration::ZERO).lane));
         let mistake = self.queues.iter().find_map(|queue| self.mistake(queue, orders));
         self.trouble.set(mistake);
-        self.valve.set_hurry(orders.hurry);
         if orders.intake == Intake::Undecided {
             return Ok(());
         }
-        self.opened = orders.intake == Intake::Open && self.may_run(orders);
-        if self.opened {
-            self.closed = false;
-            self.valve.open()?;
-        } else {
-            self.closed = self.valve.close()?;
-        }
-        Ok(())
+        let open = orders.intake == Intake::Open && self.may_run(orders);
+        self.turn(open, orders)
     }
 
     async fn progress(&mut self) {

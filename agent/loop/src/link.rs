@@ -68,6 +68,9 @@ pub(crate) struct Link {
     gate: Gate,
     started: Instant,
     ready_at: Timestamp,
+    /// No agent has yet seen this worker's program ready.
+    loading: bool,
+    inherits_jobs: bool,
     /// What earlier agents on this worker did. `None` until the record has been read.
     former: Option<Tally>,
     /// The grant serial in the last report that was written. `None` before the first, and once the table is gone.
@@ -95,6 +98,8 @@ impl Link {
             gate: Gate::default(),
             started,
             ready_at: now,
+            loading: true,
+            inherits_jobs: false,
             former: None,
             reported: None,
             terms: Terms::Unread,
@@ -131,6 +136,10 @@ impl Link {
         self.gate.grant()
     }
 
+    pub fn inherits_jobs(&self) -> bool {
+        self.inherits_jobs
+    }
+
     /// Zero while a heartbeat that has only just been sent is on its way.
     pub fn until_heartbeat(&self) -> Duration {
         if self.call.is_some() && self.last_beat.elapsed() < Duration::from_secs(1) {
@@ -143,6 +152,11 @@ impl Link {
     /// Begins the next call, if one is due and none is in flight.
     pub fn steer(&mut self, situation: &Situation) {
         let now = Instant::now();
+        if self.loading && !situation.work.is_loading() {
+            self.loading = false;
+            self.ready_at = situation.now;
+            self.beat_due = true;
+        }
         if self.call.is_some() || self.retry_at.is_some_and(|at| now < at) {
             return;
         }
@@ -226,9 +240,9 @@ impl Link {
         let Status { slots, busy, job_starts, in_use, trouble, mut tally } = situation.work.status();
         self.former.iter().for_each(|former| tally.add(former));
         let Situation { now: at, exempt, stopping, .. } = *situation;
-        let ready_at = self.ready_at;
+        let Self { ready_at, loading, .. } = *self;
         let grant = self.gate.grant_serial();
-        Report { at, ready_at, slots, busy, job_starts, exempt, stopping, trouble, grant, in_use, tally }
+        Report { at, ready_at, loading, slots, busy, job_starts, exempt, stopping, trouble, grant, in_use, tally }
     }
 
     fn next_swap(&self, situation: &Situation) -> Option<Swap> {
@@ -249,7 +263,11 @@ impl Link {
     fn absorb(&mut self, reply: Reply) {
         match reply {
             Reply::Former(record) => {
-                self.ready_at = record.report.as_ref().map_or(self.ready_at, |report| report.ready_at);
+                if let Some(report) = record.report.as_ref().filter(|report| !report.loading) {
+                    self.ready_at = report.ready_at;
+                    self.loading = false;
+                }
+                self.inherits_jobs = record.report.as_ref().is_some_and(|last| !last.stopping || last.busy != Some(0));
                 self.former = Some(record.report.map(|report| report.tally).unwrap_or_default());
             }
             Reply::Reported { record, grant } => {

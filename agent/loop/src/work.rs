@@ -21,6 +21,16 @@ pub trait Work: Send {
     /// Whether a job is running, or one could still begin without new orders.
     fn holds_work(&self) -> bool;
 
+    /// Whether an agent that was told to stop may now exit.
+    fn may_exit(&self) -> bool {
+        !self.holds_work()
+    }
+
+    /// Whether the worker's program is still on its way to its first poll, which is part of the boot.
+    fn is_loading(&self) -> bool {
+        false
+    }
+
     /// How long it has had no job, if it can tell.
     fn idle_for(&self) -> Option<Duration>;
 
@@ -72,6 +82,11 @@ impl Orders<'_> {
     /// `None` in a pool that needs none, and until the first has come.
     pub fn grant(&self) -> Option<&Grant> {
         self.link?.grant()
+    }
+
+    /// Whether the last agent on this worker went while a job may have been running.
+    pub(crate) fn inherits_jobs(&self) -> bool {
+        self.link.is_some_and(Link::inherits_jobs)
     }
 
     /// A long poll of this length ends just after the next heartbeat, which is when a drain would be seen. So an idle

@@ -10,6 +10,8 @@ use crate::system::{Child, Claim, GracefulStop, Orphan, Program, Reaper};
 
 pub struct Wrapped {
     program: Program,
+    /// Added to its environment.
+    variables: Vec<(String, String)>,
     signal: Signal,
     reaper: Reaper,
     claim: Option<Claim>,
@@ -23,14 +25,20 @@ struct Worker {
 }
 
 impl Wrapped {
-    pub fn new(program: Program, signal: Signal, reaper: Reaper, claim: Option<Claim>) -> Self {
-        Self { program, signal, reaper, claim, worker: None, hurry: false }
+    pub fn new(
+        program: Program,
+        variables: Vec<(String, String)>,
+        signal: Signal,
+        reaper: Reaper,
+        claim: Option<Claim>,
+    ) -> Self {
+        Self { program, variables, signal, reaper, claim, worker: None, hurry: false }
     }
 
     fn start(&mut self) -> Result<()> {
         // The claim reads as empty input. Holding it, the worker keeps the next guard out even if the reaper dies too.
         let input = self.claim.as_ref().map_or_else(|| File::open("/dev/null"), Claim::share)?;
-        let child = Child::spawn(&self.program, input, Vec::new());
+        let child = Child::spawn(&self.program, input, self.variables.clone());
         let child = child.with_context(|| format!("{} cannot be started", self.program))?;
         self.reaper.watch(child.session(), Orphan::Stop(self.signal));
         tracing::info!(pid = child.session().leader.as_raw(), "started the worker");

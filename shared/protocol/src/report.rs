@@ -20,6 +20,9 @@ pub struct Report {
     pub at: Timestamp,
     /// When this worker could first take a job. Less its launch time, that is its boot time.
     pub ready_at: Timestamp,
+    /// Its worker's program has yet to ask for a job, so `ready_at` is not known.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub loading: bool,
     pub slots: u32,
     /// Jobs running; `None` when the agent guards a process that does not say.
     pub busy: Option<u32>,

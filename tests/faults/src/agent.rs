@@ -18,13 +18,13 @@ use crate::cloud::Cloud;
 use crate::network::RemoteStore;
 use crate::queue::{RemoteQueue, job_id};
 use crate::scenario::Mode;
-use crate::stock;
 use crate::worker::{Machine, Running};
+use crate::{proxy, stock};
 
 pub fn start(machine: Machine, cloud: &mut Cloud, clock: Arc<dyn Clock>) -> AbortHandle {
     let world = machine.world.clone();
     let (mode, pool) = (world.scenario.mode, &world.scenario.config.pools[&machine.pool]);
-    let retires = mode == Mode::Run && cloud.fault("worker that retires itself", 0.2);
+    let retires = mode != Mode::Guard && cloud.fault("worker that retires itself", 0.2);
     let membership = Membership {
         store: Arc::new(RemoteStore { world: world.clone(), agent: Some(machine.clone()) }),
         pool: pool.name.clone(),
@@ -33,6 +33,9 @@ pub fn start(machine: Machine, cloud: &mut Cloud, clock: Arc<dyn Clock>) -> Abor
     };
     let agent = Agent { clock, host: Arc::new(machine.clone()), pool: Some(membership), seed: cloud.rng.u64(..) };
     let names = pool.queues.iter().map(|queue| queue.name.to_owned());
+    if mode == Mode::Proxy {
+        return proxy::start(agent, machine, cloud);
+    }
     if mode == Mode::Guard {
         let intake = stock::Intake::default();
         let guard = Unhurried(Guard::new(Box::new(intake.clone()), names.collect(), pool.slots.0 as u32));

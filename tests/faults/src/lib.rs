@@ -12,6 +12,7 @@ mod framework;
 mod network;
 mod operator;
 mod platform;
+mod proxy;
 mod queue;
 mod scaler;
 mod scenario;

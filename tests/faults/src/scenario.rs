@@ -18,10 +18,11 @@ pub enum Mode {
     Celery,
     Rq,
     Graceful,
+    Proxy,
 }
 
 impl Mode {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Run,
         Self::Guard,
         Self::Unknown,
@@ -31,6 +32,7 @@ impl Mode {
         Self::Celery,
         Self::Rq,
         Self::Graceful,
+        Self::Proxy,
     ];
 
     /// Seeds take the modes in turn.
@@ -39,7 +41,7 @@ impl Mode {
     }
 
     pub fn has_agents(self) -> bool {
-        matches!(self, Self::Run | Self::Guard)
+        matches!(self, Self::Run | Self::Guard | Self::Proxy)
     }
 
     pub fn is_framework(self) -> bool {
@@ -48,7 +50,7 @@ impl Mode {
 
     fn setting(self) -> &'static str {
         match self {
-            Self::Run | Self::Guard => "agent",
+            Self::Run | Self::Guard | Self::Proxy => "agent",
             Self::Unknown => "unknown",
             Self::Interruptible => "interruptible",
             Self::SelfProtecting => "self-protecting",
@@ -132,11 +134,11 @@ impl Scenario {
             _ => Platform::Group,
         };
         // Elsewhere the docs tell users that such workers lose jobs. On a group, `unknown` has the CPU veto.
-        let may_acknowledge_first = matches!(mode, Mode::Guard | Mode::SelfProtecting | Mode::Celery)
+        let may_acknowledge_first = matches!(mode, Mode::Guard | Mode::Proxy | Mode::SelfProtecting | Mode::Celery)
             || (mode == Mode::Unknown && platform == Platform::Group);
         let pool = |name: &str, queues: &str, rng: &mut Rng| pool(name, queues, mode, platform, rng);
         let has_profile = mode.has_agents() && platform == Platform::Group && rng.u8(..3) == 0;
-        let pools = if has_profile && mode == Mode::Guard {
+        let pools = if has_profile && mode != Mode::Run {
             // A guard runs its worker only while the profile allows all its slots.
             pool("a", "{ kind = 'custom', name = 'a', profile = 'capped' }", rng).replace("slots = 3", "slots = 1")
         } else if has_profile {
@@ -156,7 +158,7 @@ impl Scenario {
             mode,
             platform,
             acknowledges_first: may_acknowledge_first && rng.bool(),
-            broker_needs_worker: mode != Mode::Run && rng.u8(..3) == 0,
+            broker_needs_worker: !matches!(mode, Mode::Run | Mode::Proxy) && rng.u8(..3) == 0,
             broker_has_counter: rng.bool(),
             hosts_differ: mode == Mode::Sidekiq && rng.u8(..8) == 0,
             // A profile's periods are only as sharp as the clocks.

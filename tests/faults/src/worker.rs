@@ -142,7 +142,7 @@ impl Instance {
                 cloud.fleet(pool).processes.push(process);
             }
             self.program = Some(match world.scenario.mode {
-                Mode::Run | Mode::Guard => agent::start(machine, cloud, Arc::clone(&self.clock)),
+                Mode::Run | Mode::Guard | Mode::Proxy => agent::start(machine, cloud, Arc::clone(&self.clock)),
                 _ => world.spawn(stock::work(machine, self.intake.clone())),
             });
             self.came_up.get_or_insert(Instant::now());

@@ -7,10 +7,10 @@ use headcount_faults::{Handshake, Mode, Promise, Violation, run, run_all};
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    let found = run_all(0..540, Handshake::On);
+    let found = run_all(0..600, Handshake::On);
     let violations: Vec<String> = found.violations.iter().map(Violation::to_string).collect();
     assert!(violations.is_empty(), "{}", violations.join("\n"));
-    assert_eq!(found.seeds.len(), 33, "every mode runs on every platform that it can: {:?}", found.seeds);
+    assert_eq!(found.seeds.len(), 37, "every mode runs on every platform that it can: {:?}", found.seeds);
     for event in [
         "release",
         "batch of releases",
@@ -31,6 +31,8 @@ fn no_seed_breaks_a_promise() {
         "tick of a second daemon",
         "call that landed very late",
         "scaler crash",
+        "job through the proxy",
+        "proxied worker stopped",
         "process told to stop",
         "process told to resume",
         "process exited at our word",
@@ -42,8 +44,8 @@ fn no_seed_breaks_a_promise() {
 
 #[test]
 fn without_the_handshake_the_race_is_found_in_each_mode_that_has_one() {
-    let found = run_all(0..90, Handshake::Off);
-    for mode in [Mode::Run, Mode::Guard, Mode::Sidekiq, Mode::Celery] {
+    let found = run_all(0..100, Handshake::Off);
+    for mode in [Mode::Run, Mode::Guard, Mode::Proxy, Mode::Sidekiq, Mode::Celery] {
         let is_race = |violation: &Violation| violation.mode == mode && violation.promise == Promise::BusyWorker;
         assert!(found.violations.iter().any(is_race), "{mode:?}: {:?}", found.violations);
     }

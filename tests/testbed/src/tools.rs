@@ -25,6 +25,10 @@ pub enum Tool {
     PythonLint,
     /// A `python` and a `celery` that have Celery's SQS transport and pika.
     PythonWorkers,
+    /// A `python` whose boto3 speaks SQS's query protocol.
+    OldBoto,
+    /// The JavaScript SDK's SQS client. It has no program.
+    JavaScriptSqs,
     /// A `python` that has pika, RQ and Celery's Redis transport.
     PythonQueues,
     /// `sidekiq`, and a `ruby` that has its library.
@@ -42,12 +46,14 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Moto,
         Self::Ministack,
         Self::Sam,
         Self::PythonLint,
         Self::PythonWorkers,
+        Self::OldBoto,
+        Self::JavaScriptSqs,
         Self::PythonQueues,
         Self::Sidekiq,
         Self::RabbitMq,
@@ -70,6 +76,8 @@ impl Tool {
             Self::Sam => "sam",
             Self::PythonLint => "python-lint",
             Self::PythonWorkers => "python-workers",
+            Self::OldBoto => "old-boto",
+            Self::JavaScriptSqs => "javascript-sqs",
             Self::PythonQueues => "python-queues",
             Self::Sidekiq => "sidekiq",
             Self::RabbitMq => "rabbitmq",
@@ -96,6 +104,11 @@ impl Installed {
     /// The path of one of its programs.
     pub fn program(&self, name: &str) -> PathBuf {
         self.bin.join(name)
+    }
+
+    /// `NODE_PATH`, for a package from npm.
+    pub fn node_path(&self) -> &Path {
+        self.bin.parent().unwrap_or(&self.bin)
     }
 
     /// `PATH`, with its programs first.

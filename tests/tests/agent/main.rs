@@ -6,6 +6,7 @@ mod guard;
 mod logs;
 mod machine;
 mod processes;
+mod proxy;
 mod rig;
 mod run;
 mod trouble;

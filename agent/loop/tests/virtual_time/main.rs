@@ -4,6 +4,7 @@ mod grants;
 mod guard;
 mod handshake;
 mod jobs;
+mod proxy;
 mod short_jobs;
 mod trouble;
 mod world;

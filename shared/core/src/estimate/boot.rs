@@ -48,7 +48,7 @@ impl BootTime {
         for worker in &facts.fleet.workers {
             let (Some(launched), Some(report)) = (worker.launched, &worker.agent.report) else { continue };
             // A worker that is back from a warm pool may still show the report of its last life.
-            let is_new = report.ready_at > counted_to && report.ready_at >= launched;
+            let is_new = !report.loading && report.ready_at > counted_to && report.ready_at >= launched;
             // A worker from before the pool had agents may have been given its own long after it came up.
             let is_whole = facts.reports_since.is_some_and(|since| after(launched, NEAR) >= since);
             // An agent whose clock is far from ours cannot time a boot against its launch.

@@ -104,7 +104,7 @@ impl Classifier<'_> {
             _ if report.is_some_and(|report| report.stopping) => Status::Stopping,
             _ if report.is_some() && worker.outdated && member.drain().is_some() => Status::BeingReplaced,
             _ if worker.labels.is_some() && self.load.has_nothing_for(self.pool, worker) => Status::Ineligible,
-            _ if is_up => Status::Ready,
+            _ if is_up && !report.is_some_and(|report| report.loading) => Status::Ready,
             _ => Status::Booting,
         }
     }

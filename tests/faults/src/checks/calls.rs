@@ -34,7 +34,7 @@ fn job_is_cut_off(cloud: &mut Cloud, pool: &str, id: &str, job: &HeldJob, sent: 
     let is_forewarned = fleet.watch.long_job_seen_at.is_some_and(|at| at + UNSEEN < sent);
     let has_just_started = fleet.instance(id).and_then(|it| it.started).is_some_and(|at| at + AFTER_LAST_LOOK > sent);
     let is_allowed = match cloud.scenario.mode {
-        Mode::Run | Mode::Guard | Mode::SelfProtecting => false,
+        Mode::Run | Mode::Guard | Mode::Proxy | Mode::SelfProtecting => false,
         Mode::Sidekiq | Mode::Celery | Mode::Rq => has_just_started || (cloud.scenario.hosts_differ && was_unseen),
         Mode::Graceful if !is_forewarned => return cloud.count("busy worker stopped, with its grace period"),
         Mode::Unknown | Mode::Graceful => was_unseen,
