@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sdk_sqs::types::QueueAttributeName::{ReceiveMessageWaitTimeSeconds, VisibilityTimeout};
+use aws_sdk_sqs::types::QueueAttributeName::{DelaySeconds, ReceiveMessageWaitTimeSeconds, VisibilityTimeout};
 use backon::Retryable;
 use headcount_agent_loop::jittered;
 use headcount_aws::sqs::{SqsAddress, sqs_queue_name};
@@ -16,6 +16,7 @@ pub(super) struct Queue {
     pub region: String,
     pub visibility: Duration,
     pub wait: Duration,
+    pub delay: Duration,
 }
 
 impl Queue {
@@ -33,7 +34,7 @@ impl Queue {
 
     async fn describe(aws: &Aws, address: &str, region: &str) -> Result<Self, Failure> {
         let url = aws.sqs_url(address).await?;
-        let request = aws.sqs_client().get_queue_attributes().queue_url(&url);
+        let request = aws.sqs_client().get_queue_attributes().queue_url(&url).attribute_names(DelaySeconds);
         let request = request.attribute_names(VisibilityTimeout).attribute_names(ReceiveMessageWaitTimeSeconds);
         let attributes = call("sqs:GetQueueAttributes", sqs_queue_name(&url), request.send()).await?.attributes;
         let span = |name| attributes.as_ref()?.get(&name)?.parse().ok().map(Duration::from_secs);
@@ -41,6 +42,7 @@ impl Queue {
             visibility: span(VisibilityTimeout)
                 .ok_or_else(|| Failure::uncertain("the queue states no VisibilityTimeout"))?,
             wait: span(ReceiveMessageWaitTimeSeconds).unwrap_or_default(),
+            delay: span(DelaySeconds).unwrap_or_default(),
             region: region.to_owned(),
             url,
         })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use headcount_agent_loop::proxy::{Handle, Receive};
 use http::StatusCode;
 
-use super::replies::{self, Reply, SENT};
+use super::replies::{self, RECEIVES, Reply, SENT};
 use super::request::Request;
 use super::upstream::is_at_port;
 use super::{Access, Sqs};
@@ -67,6 +67,7 @@ impl Relay {
             }
         }
         request.ask_for(SENT);
+        request.ask_for(RECEIVES);
         // It would make a later part of a split poll pass for a retry of the first.
         request.remove("ReceiveRequestAttemptId");
         let defaults = &self.sqs.queues[queue];

@@ -18,6 +18,7 @@ use super::request::{JSON_TYPE, Protocol};
 pub type Reply = http::Response<Bytes>;
 
 pub(super) const SENT: &str = "SentTimestamp";
+pub(super) const RECEIVES: &str = "ApproximateReceiveCount";
 const XML_NAMESPACE: &str = "http://queue.amazonaws.com/doc/2012-11-05/";
 
 /// The part of any reply that matters here. XML repeats an element where JSON has a list.
@@ -94,6 +95,8 @@ fn delivery(message: Message) -> Delivery {
         sent: attributes.get(SENT).and_then(|text| Timestamp::from_millisecond(text.parse().ok()?).ok()),
         is_celery: is_celery(&message.body),
         receipt: message.receipt_handle,
+        receives: attributes.get(RECEIVES).and_then(|text| text.parse().ok()).unwrap_or(1),
+        ..Delivery::default()
     }
 }
 

@@ -172,7 +172,13 @@ impl Upstream for Sqs {
             return Polled { reply, deliveries: Vec::new() };
         }
         match replies::deliveries(request.protocol, reply.body()) {
-            Some(deliveries) => Polled { reply, deliveries },
+            Some(mut deliveries) => {
+                let queue =
+                    self.queues.iter().find(|queue| request.text("QueueUrl").is_some_and(|url| queue.is_at(url)));
+                let delay = queue.map_or(Duration::ZERO, |queue| queue.delay);
+                deliveries.iter_mut().for_each(|delivery| delivery.delay = delay);
+                Polled { reply, deliveries }
+            }
             // The worker must get no message that the proxy does not know of.
             None => {
                 let reply = replies::unavailable(request.protocol, "SQS's reply could not be read");

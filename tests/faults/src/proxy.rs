@@ -64,8 +64,13 @@ impl Upstream for Sqs {
 
     async fn receive(&self, (): &(), most: u32, wait: Duration) -> Polled<Self::Reply> {
         let reply = self.queue.receive(most, wait).await;
-        let delivery =
-            |message: &Message| Delivery { receipt: receipt(message), sent: message.sent, is_celery: self.is_celery };
+        let delivery = |message: &Message| Delivery {
+            receipt: receipt(message),
+            sent: message.sent,
+            receives: message.receives,
+            delay: Duration::ZERO,
+            is_celery: self.is_celery,
+        };
         Polled { deliveries: reply.iter().flatten().map(delivery).collect(), reply }
     }
 

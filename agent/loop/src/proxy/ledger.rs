@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use headcount_protocol::Tally;
-use headcount_protocol::time::since;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::Delivery;
+use crate::wait;
 
 /// A delete this soon after the receive may have come before the job.
 const EARLY_DELETE: Duration = Duration::from_secs(1);
@@ -189,7 +189,8 @@ impl Ledger {
 
 fn start(held: &mut Held, tally: &mut Tally, now: Timestamp) -> Start {
     *held.start.get_or_insert_with(|| {
-        tally.start(held.delivery.sent.map(|sent| since(sent, now)));
+        let Delivery { sent, receives, delay, .. } = held.delivery;
+        tally.start(wait::Delivery { sent, receives, delay, empty_ago: None }.wait(now));
         Start { at: Instant::now(), time: now }
     })
 }

@@ -31,6 +31,10 @@ pub struct Polled<R> {
 pub struct Delivery {
     pub receipt: String,
     pub sent: Option<Timestamp>,
+    /// Counting this one.
+    pub receives: u32,
+    /// The queue's `DelaySeconds`.
+    pub delay: Duration,
     /// It is a Celery task. By default Celery deletes one as it starts it, and polls on while it runs.
     pub is_celery: bool,
 }

@@ -42,6 +42,7 @@ impl Upstream for Sqs {
                         receipt: id.to_string(),
                         sent,
                         is_celery: stored.body == "celery",
+                        ..Delivery::default()
                     });
                 }
             }
