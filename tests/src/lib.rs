@@ -5,5 +5,6 @@ pub mod aws;
 pub mod contract;
 pub mod fakes;
 pub mod frameworks;
+pub mod kubernetes;
 pub mod lambda;
 pub mod memory;

@@ -11,8 +11,6 @@ use serde_json::json;
 use super::{http, listen};
 use crate::{Installed, Process, Run, Scratch, Tool, free_port};
 
-const TOKEN: &str = "testtoken";
-
 pub struct Kubernetes {
     port: u16,
     tool: Installed,
@@ -21,13 +19,21 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
+    /// The administrator's.
+    pub const TOKEN: &str = "testtoken";
+
     pub fn start() -> Result<Self> {
+        Self::start_with(&[])
+    }
+
+    /// With more controllers, such as "horizontalpodautoscaling".
+    pub fn start_with(controllers: &[&str]) -> Result<Self> {
         let (tool, scratch) = (Tool::Kubernetes.install()?, Scratch::new()?);
         let mut cluster = Self { port: free_port()?, tool, processes: Vec::new(), scratch };
-        cluster.write_kubeconfig("kubeconfig", TOKEN)?;
+        cluster.write_kubeconfig("kubeconfig", Self::TOKEN)?;
         let etcd = cluster.start_etcd()?;
         cluster.start_api_server(&etcd)?;
-        cluster.start_controllers()?;
+        cluster.start_controllers(controllers)?;
         Ok(cluster)
     }
 
@@ -40,9 +46,14 @@ impl Kubernetes {
         self.scratch.path().join("kubeconfig")
     }
 
+    /// The API server's certificate, and then its CA's. Its key is beside it, as `.key`.
+    pub fn certificate(&self) -> PathBuf {
+        self.scratch.path().join("certs/apiserver.crt")
+    }
+
     /// Writes a kubeconfig file for another identity, such as a token from `kubectl create token`.
     pub fn write_kubeconfig(&self, name: &str, token: &str) -> Result<PathBuf> {
-        let authority = self.scratch.path().join("certs/apiserver.crt");
+        let authority = self.certificate();
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -86,7 +97,7 @@ impl Kubernetes {
 
     fn start_api_server(&mut self, etcd: &str) -> Result<()> {
         self.command("openssl", "genrsa -out accounts.key 2048").read()?;
-        self.scratch.write("tokens.csv", format!("{TOKEN},admin,1,system:masters\n"))?;
+        self.scratch.write("tokens.csv", format!("{},admin,1,system:masters\n", Self::TOKEN))?;
         let arguments = format!(
             "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
              --endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC \
@@ -100,10 +111,11 @@ impl Kubernetes {
         Ok(())
     }
 
-    fn start_controllers(&mut self) -> Result<()> {
-        let arguments = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false \
-                         --controllers=deployment,replicaset,statefulset,serviceaccount";
-        let mut manager = Process::spawn(&mut self.command("kube-controller-manager", arguments))?;
+    fn start_controllers(&mut self, more: &[&str]) -> Result<()> {
+        let controllers = [&["deployment", "replicaset", "statefulset", "serviceaccount"], more].concat().join(",");
+        let arguments =
+            format!("--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --controllers={controllers}");
+        let mut manager = Process::spawn(&mut self.command("kube-controller-manager", &arguments))?;
         // No pod can be made until a controller has made this account.
         manager.wait_until("the controllers", |_| self.kubectl().args(["get", "sa", "default"]).read().is_ok())?;
         self.processes.push(manager);
