@@ -96,7 +96,12 @@ fn wait_in_full(status: &PoolStatus) -> Vec<String> {
     if let Some(service) = &summary.service {
         let p95 = service.p95_wait_s.map(|wait| Friendly(Duration::from_secs(wait as u64)));
         let share = service.on_target.map_or(String::new(), |share| format!(", and {:.1}% on target", 100.0 * share));
-        lines.extend(p95.map(|p95| format!("lately 95% started within {p95}{share}")));
+        let note = |is_estimated| if is_estimated { " (estimated from the counts)" } else { "" };
+        lines.extend(
+            p95.map(|p95| format!("lately 95% started within {p95}{share}{}", note(service.waits_are_estimated))),
+        );
+        let job_time = service.job_time_s.map(|mean| Friendly(Duration::from_millis((1000.0 * mean) as u64)));
+        lines.extend(job_time.map(|mean| format!("a job takes about {mean}{}", note(service.job_time_is_estimated))));
     }
     lines
 }

@@ -27,6 +27,8 @@ pub struct Channel {
     pub depth: u64,
     pub in_flight: u64,
     pub deferred: u64,
+    /// Since nsqd started.
+    pub received: u64,
     pub paused: bool,
 }
 
@@ -42,7 +44,10 @@ impl Topic {
         self.depth += messages;
         if !self.paused && !self.channels.is_empty() {
             let messages = std::mem::take(&mut self.depth);
-            self.channels.values_mut().for_each(|channel| channel.depth += messages);
+            for channel in self.channels.values_mut() {
+                channel.depth += messages;
+                channel.received += messages;
+            }
         }
     }
 
@@ -67,7 +72,7 @@ impl Service for Nsqd {
             json!({
                 "channel_name": name, "depth": channel.depth, "backend_depth": channel.depth.saturating_sub(IN_MEMORY),
                 "in_flight_count": channel.in_flight, "deferred_count": channel.deferred, "paused": channel.paused,
-                "clients": null,
+                "message_count": channel.received, "clients": null,
             })
         };
         let shown = self.topics.iter().filter(|(name, topic)| {

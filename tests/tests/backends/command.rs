@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -12,6 +13,7 @@ use headcount_testbed::{Scratch, wait_until};
 use headcount_tests::contract::{Fault, FleetDriver, QueueDriver, check_fleet, check_queue};
 use serde_json::json;
 
+use crate::site::Site;
 use crate::support::*;
 
 fn script(text: &str) -> String {
@@ -94,6 +96,30 @@ async fn a_delayed_job_holds_a_release_only_if_it_is_due_soon() -> Result<()> {
     let soon = counts(r#""delayed": 5, "due_soon": 2, "needs_worker": true"#).await?;
     assert_eq!((soon.delayed, soon.due_later, soon.is_quiet(), soon.needs_worker), (5, 3, false, true));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_program_may_print_totals() -> Result<()> {
+    let reading = read(&script(r#"echo '{"waiting": 0, "finished": 812, "longest_running_seconds": 4.5}'"#)).await?;
+    assert_eq!((reading.finished, reading.longest_running), (Some(812), Some(Duration::from_millis(4500))));
+    let reading = read(&script(r#"echo '{"waiting": 0, "finished": null}'"#)).await?;
+    assert_eq!((reading.finished, reading.longest_running), (None, None));
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_says_that_figures_from_counts_are_estimates() -> Result<()> {
+    let site =
+        Site::needing(0, "kind = 'command', get = ['echo', '2'], set = 'true'", "rule = { kind = 'wait-target' }")?;
+    until(async || {
+        let counts = json!({ "waiting": fastrand::u8(..9), "running": fastrand::u8(1..3) });
+        site.folder.write("counts", counts.to_string())?;
+        site.tick()?;
+        let status = site.headcount("status jobs")?.output()?.stdout;
+        let is_marked = |line: &str| line.contains("95% started") && line.ends_with("(estimated from the counts)");
+        Ok(String::from_utf8(status)?.lines().any(is_marked))
+    })
+    .await
 }
 
 #[tokio::test]

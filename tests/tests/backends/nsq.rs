@@ -155,3 +155,27 @@ async fn a_node_that_requires_tls_is_followed_to_its_https_port() -> Result<()> 
     assert_fails(read(&settings).await, FailureKind::Refused, "set ca_file");
     Ok(())
 }
+
+#[tokio::test]
+async fn finished_jobs_are_those_received_that_are_no_longer_there() -> Result<()> {
+    let mut driver = Driver::start()?;
+    let queue = driver.connect().await?;
+    let finished = async || anyhow::Ok(queue.read(QueueExtras::default()).await?.finished);
+    driver.send(10).await?;
+    driver.take(7).await?;
+    assert_eq!(finished().await?, Some(0));
+    driver.finish().await?;
+    assert_eq!(finished().await?, Some(7));
+    assert_eq!(read(&settings("nsqd", &[driver.nodes[0].url(), NOWHERE], "jobs")).await?.finished, None);
+
+    // One node restarts with three messages on disk, and then those end.
+    driver.nodes[1].with(|node| node.topic("jobs").channel("resize").received = 0);
+    assert_eq!(finished().await?, None);
+    driver.each_channel(|channel| channel.depth = 0);
+    assert_eq!(finished().await?, None, "a lower total may be a dip");
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(61)).await;
+    tokio::time::resume();
+    assert_eq!(finished().await?, Some(5));
+    Ok(())
+}

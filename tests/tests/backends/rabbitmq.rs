@@ -84,6 +84,39 @@ async fn a_classic_queue_shows_a_message_at_once() -> Result<()> {
     Ok(())
 }
 
+/// The count of finished jobs is unknown at first, and outlives the consumers that made it.
+async fn check_finished(broker: &RabbitMq, name: &str) -> Result<()> {
+    let mut client = Client::start("pika", &broker.amqp_url(), name)?;
+    let queue = queue(&settings(&broker.management_url(), name, "guest"))?;
+    let extras = QueueExtras { rates: true, ..QueueExtras::default() };
+    let comes_to = async |total| {
+        eventually(async || {
+            let reading = queue.read(extras).await?;
+            ensure!(reading.finished == total, "{name} reads {reading:?}");
+            Ok(())
+        })
+        .await
+    };
+    client.order("send", 10)?;
+    comes_to(None).await?;
+    client.order("take", 4)?;
+    client.order("finish", 0)?;
+    // These two go back to the queue, and end with the other four.
+    client.order("take", 2)?;
+    comes_to(Some(4)).await?;
+    drop(client);
+    let mut client = Client::start("pika", &broker.amqp_url(), name)?;
+    client.order("take", 6)?;
+    client.order("finish", 0)?;
+    comes_to(Some(10)).await
+}
+
+#[tokio::test]
+async fn acknowledged_messages_are_counted() -> Result<()> {
+    let broker = BROKER.read().await;
+    futures::try_join!(check_finished(&broker, "counted"), check_finished(&broker, "counted-quorum")).map(drop)
+}
+
 #[tokio::test]
 async fn a_stream_is_refused() -> Result<()> {
     let broker = BROKER.read().await;
@@ -159,6 +192,7 @@ async fn an_old_broker_is_read_and_celery_is_noticed_on_it() -> Result<()> {
         client.order("take", 5)?;
         read_until(&queue(&settings(&url, name, "guest"))?, |it| (it.waiting, it.running) == (45, Some(5))).await?;
     }
+    check_finished(&broker, "counted").await?;
     assert_fails(read(&settings(&url, "absent", "guest")).await, FailureKind::Missing, "absent");
 
     let settings = settings(&url, "quorum", "guest");

@@ -38,11 +38,14 @@ const OF_DECISION: &[Metric<Summary, Option<f64>>] = &[
     ("workers_stuck", "Surplus that has outlived two chances of release", |summary| {
         summary.workers.and(Some(summary.stuck_surplus.into()))
     }),
-    ("wait_p95_seconds", "The wait within which 95% of recent jobs started", |summary| {
+    ("wait_p95_seconds", "The wait within which 95% of recent jobs started; see waits_estimated", |summary| {
         summary.service.as_ref()?.p95_wait_s
     }),
-    ("jobs_on_target_ratio", "The share of recent jobs that met the target", |summary| {
+    ("jobs_on_target_ratio", "The share of recent jobs that met the target; see waits_estimated", |summary| {
         summary.service.as_ref()?.on_target
+    }),
+    ("waits_estimated", "1 while the waits are estimates from the queues' counts, as no agent times them", |summary| {
+        Some(summary.service.as_ref()?.waits_are_estimated.into())
     }),
     ("target_unreachable", "1 while a cap keeps the target out of reach", |summary| {
         Some(summary.service.as_ref()?.unreachable.into())

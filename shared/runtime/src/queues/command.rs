@@ -68,6 +68,9 @@ struct Counts {
     /// Of the delayed jobs, those that are due within minutes.
     due_soon: Option<u64>,
     oldest_age_seconds: Option<f64>,
+    longest_running_seconds: Option<f64>,
+    /// A running total of the jobs that have ended.
+    finished: Option<u64>,
     #[serde(default)]
     paused: bool,
     #[serde(default)]
@@ -77,13 +80,22 @@ struct Counts {
 #[async_trait]
 impl Queue for Command {
     async fn read(&self, _: QueueExtras) -> Result<QueueReading, Failure> {
-        let Counts { waiting, running, delayed, due_soon, oldest_age_seconds, paused, needs_worker } =
-            self.runner.run(&self.line, &[]).await?.ok()?.json()?;
-        let due_soon = due_soon.unwrap_or(0);
-        let delayed = delayed.unwrap_or(0).max(due_soon);
-        let age = oldest_age_seconds.and_then(|age| Duration::try_from_secs_f64(age).ok()).map(OldestAge::Exact);
-        let due_later = delayed - due_soon;
-        Ok(QueueReading { waiting, running, delayed, due_later, needs_worker, age, paused, ..QueueReading::default() })
+        let counts: Counts = self.runner.run(&self.line, &[]).await?.ok()?.json()?;
+        let due_soon = counts.due_soon.unwrap_or(0);
+        let delayed = counts.delayed.unwrap_or(0).max(due_soon);
+        let duration = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
+        Ok(QueueReading {
+            waiting: counts.waiting,
+            running: counts.running,
+            delayed,
+            due_later: delayed - due_soon,
+            needs_worker: counts.needs_worker,
+            age: duration(counts.oldest_age_seconds).map(OldestAge::Exact),
+            longest_running: duration(counts.longest_running_seconds),
+            finished: counts.finished,
+            paused: counts.paused,
+            ..QueueReading::default()
+        })
     }
 
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {

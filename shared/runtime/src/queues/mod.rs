@@ -6,6 +6,8 @@ pub mod azure;
 mod celery;
 #[cfg(feature = "command")]
 pub mod command;
+#[cfg(any(feature = "nsq", feature = "rabbitmq"))]
+mod counter;
 #[cfg(feature = "nsq")]
 pub mod nsq;
 #[cfg(feature = "rabbitmq")]
@@ -17,6 +19,7 @@ use std::time::Duration;
 
 use headcount_config::{Custom, Kind};
 use headcount_core::Timestamp;
+use headcount_core::spec::{Pool, WorkerMode};
 use headcount_core::time::since;
 use headcount_engine::Advice;
 
@@ -39,7 +42,15 @@ pub(crate) fn kinds() -> Vec<Kind<dyn QueueBackend>> {
     ]
 }
 
-/// For a pool whose `workers` is "unknown", which takes a job that has left its queue for one that is done.
+/// Whether the pool takes a job that has left its queue for one that is done, and may cut it off on that word.
+fn trusts_counts(pool: &Pool) -> bool {
+    match pool.workers {
+        WorkerMode::Graceful => !pool.fleet.abilities.lets_jobs_finish,
+        mode => mode == WorkerMode::Unknown,
+    }
+}
+
+/// For a pool that [`trusts_counts`].
 fn acknowledged_early(evidence: &str, fix: &str) -> Advice {
     Advice::warning(
         format!("{evidence}, so a running job cannot be seen, and its worker may be released"),

@@ -18,6 +18,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 use url::Url;
 
+use super::counter::Counter;
 use crate::web::{Call, Reply, Route, Web, below};
 use crate::{Context, QueueBackend};
 
@@ -78,6 +79,7 @@ impl QueueBackend for NsqQueue {
             settings: self.clone(),
             web: Web::new("NSQ", Route::trusting(&self.ca_file), context),
             listed: context.shared(format!("{:?} {}", self.lookupd, self.topic)),
+            finished: Counter::default(),
         }))
     }
 }
@@ -87,6 +89,7 @@ struct Nsq {
     web: Web,
     /// When a lookupd last listed each node.
     listed: Arc<Mutex<BTreeMap<Url, Instant>>>,
+    finished: Counter,
 }
 
 /// How an nsqd that was started with `--tls-required` answers on its plain port.
@@ -128,7 +131,16 @@ struct Channel {
     depth: u64,
     in_flight_count: u64,
     deferred_count: u64,
+    /// The messages that it has been given since nsqd started. A requeue does not count.
+    message_count: Option<u64>,
     paused: bool,
+}
+
+impl Channel {
+    /// Unknown while it holds more than it has been given, as after a restart with messages on disk.
+    fn finished(&self) -> Option<u64> {
+        self.message_count?.checked_sub(self.depth)?.checked_sub(self.in_flight_count)?.checked_sub(self.deferred_count)
+    }
 }
 
 /// The topic on each node that has it, and the failures of those that did not answer.
@@ -212,6 +224,12 @@ impl Nsq {
     fn channel<'a>(&self, topic: &'a Topic) -> Option<&'a Channel> {
         topic.channels.iter().flatten().find(|channel| channel.channel_name == self.settings.channel)
     }
+
+    fn finished(&self, topics: &[Topic]) -> Option<u64> {
+        let mut channels = topics.iter().filter_map(|topic| self.channel(topic));
+        let total = channels.try_fold(0, |sum: u64, channel| Some(sum.saturating_add(channel.finished()?)))?;
+        self.finished.unless_dipping(total)
+    }
 }
 
 #[async_trait]
@@ -251,8 +269,16 @@ impl Queue for Nsq {
         let paused = any_paused && deliverable == 0;
         let (waiting, delayed) = if paused { (held, delayed) } else { (deliverable, delayed.saturating_add(held)) };
         let partial = failure.map(|failure| failure.message);
+        let finished = if partial.is_none() { self.finished(&topics) } else { None };
         // NSQ does not say when a deferred message is due.
-        Ok(QueueReading { delayed, due_later: delayed, paused, partial, ..QueueReading::counts(waiting, running) })
+        Ok(QueueReading {
+            delayed,
+            due_later: delayed,
+            paused,
+            partial,
+            finished,
+            ..QueueReading::counts(waiting, running)
+        })
     }
 
     async fn inspect(&self, _: &Pool) -> Vec<Advice> {

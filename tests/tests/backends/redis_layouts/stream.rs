@@ -69,3 +69,35 @@ async fn consumers_that_never_acknowledge_are_pointed_out() -> Result<()> {
     assert_eq!(queue_advice(&driver.settings()).await?, "");
     Ok(())
 }
+
+#[tokio::test]
+async fn finished_and_long_running_entries_are_counted() -> Result<()> {
+    for (tool, finished) in [(Tool::Redis, Some(3)), (Tool::Valkey, Some(3)), (Tool::OldRedis, None)] {
+        let mut driver = Driver::start_on(tool, Layout::Stream)?;
+        driver.repeat(9, 1, "redis.call('XADD', 'jobs', i .. '-0', 'job', body)")?;
+        driver.take(3).await?;
+        driver.finish().await?;
+        let reading = read(&driver.settings()).await?;
+        assert_eq!((reading.finished, reading.longest_running), (finished, None), "{tool:?}");
+
+        driver.take(2).await?;
+        driver.run("XCLAIM jobs workers two 0 5-0 IDLE 3600000")?;
+        driver.run("XTRIM jobs MAXLEN 6")?;
+        let reading = read(&driver.settings()).await?;
+        let hours = reading.longest_running.map(|ran| ran.as_secs() / 3600);
+        assert_eq!((reading.finished, hours), (finished, Some(1)), "{tool:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_that_joins_midway_has_no_count_of_finished_entries_until_it_catches_up() -> Result<()> {
+    let mut driver = Driver::start(Layout::Stream)?;
+    driver.repeat(5, 1, "redis.call('XADD', 'jobs', i .. '-0', 'job', body)")?;
+    driver.run("XGROUP SETID jobs workers 2-0")?;
+    driver.take(1).await?;
+    assert_eq!(read(&driver.settings()).await?.finished, None);
+    driver.take(2).await?;
+    assert_eq!(read(&driver.settings()).await?.finished, Some(2));
+    Ok(())
+}

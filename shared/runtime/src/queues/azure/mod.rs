@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use headcount_config::{Address, Endpoint, NameChecks, Pem, QueueSettings, Secret};
-use headcount_core::spec::{Pool, Problems, WorkerMode};
+use headcount_core::spec::{Pool, Problems};
 use headcount_core::{Failure, OldestAge, QueueReading};
 use headcount_engine::{Advice, Queue, QueueExtras};
 use jiff::fmt::rfc2822::DateTimeParser;
@@ -165,7 +165,7 @@ impl Queue for Azure {
     async fn inspect(&self, pool: &Pool) -> Vec<Advice> {
         let Ok(account) = self.account().await else { return Vec::new() };
         let mut advice = account.advice();
-        if pool.workers == WorkerMode::Unknown && self.is_celerys(&account).await {
+        if super::trusts_counts(pool) && self.is_celerys(&account).await {
             advice.push(acknowledged_early(
                 &format!(
                     "{:?} is a queue of Celery's, which deletes a task from Azure before it runs",

@@ -1,12 +1,12 @@
 //! What will go wrong with a queue: consumers that hide their jobs, and settings that defeat scaling.
 
-use headcount_core::spec::{Pool, Rule, WorkerMode};
+use headcount_core::spec::{Pool, Rule};
 use headcount_engine::Advice;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Consumer, RabbitMq};
-use crate::queues::acknowledged_early;
+use crate::queues::{acknowledged_early, trusts_counts};
 
 /// Celery's workers declare these for remote control and for their heartbeats.
 const CELERY_EXCHANGES: [&str; 3] = ["celery.pidbox", "reply.celery.pidbox", "celeryev"];
@@ -40,7 +40,7 @@ pub(super) async fn on(broker: &RabbitMq, pool: &Pool) -> Vec<Advice> {
     let acknowledging = || consumers.iter().filter(|consumer| consumer.ack_required == Some(true));
     let celery = sign_of_celery(broker).await;
     let mut advice = Vec::new();
-    if pool.workers == WorkerMode::Unknown {
+    if trusts_counts(pool) {
         if acknowledging().count() < consumers.len() {
             advice.push(acknowledged_early(
                 &format!("a consumer of {name:?} uses automatic acknowledgement"),

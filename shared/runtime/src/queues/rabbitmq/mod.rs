@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::celery::Celery;
+use super::counter::Counter;
 use super::{age_of, from_epoch};
 use crate::failures::short;
 use crate::web::{Call, Reply, Route, Web, below};
@@ -84,7 +85,7 @@ impl QueueSettings for RabbitQueue {
 impl QueueBackend for RabbitQueue {
     async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
         let web = Web::new("RabbitMQ", Route::trusting(&self.ca_file), context);
-        let broker = RabbitMq { settings: self.clone(), web, celery: None };
+        let broker = RabbitMq { settings: self.clone(), web, celery: None, finished: Counter::default() };
         let celery = Arc::new(Celery::new(broker.clone()));
         Ok(Arc::new(RabbitMq { celery: Some(celery), ..broker }))
     }
@@ -96,6 +97,7 @@ struct RabbitMq {
     web: Web,
     /// `None` in the copy through which Celery is reached.
     celery: Option<Arc<dyn Framework>>,
+    finished: Counter,
 }
 
 #[derive(Deserialize)]
@@ -152,6 +154,19 @@ impl Totals {
 #[derive(Deserialize)]
 struct Head {
     head_message_timestamp: f64,
+}
+
+#[derive(Deserialize)]
+struct Statistics {
+    message_stats: Deliveries,
+}
+
+/// They are absent until the first delivery, and on a broker that keeps no statistics.
+#[derive(Deserialize)]
+struct Deliveries {
+    ack: u64,
+    deliver_no_ack: u64,
+    get_no_ack: u64,
 }
 
 #[derive(Deserialize)]
@@ -260,6 +275,14 @@ impl RabbitMq {
         from_epoch(head.head_message_timestamp).map(|sent| OldestAge::AtMost(age_of(sent)))
     }
 
+    /// The messages that were acknowledged, or needed no acknowledgement. The figure is some seconds old.
+    async fn finished(&self) -> Option<u64> {
+        let columns = "message_stats.ack,message_stats.deliver_no_ack,message_stats.get_no_ack";
+        let statistics: Statistics = self.columns(columns).await.ok()?;
+        let Deliveries { ack, deliver_no_ack, get_no_ack } = statistics.message_stats;
+        self.finished.unless_dipping(ack.saturating_add(deliver_no_ack).saturating_add(get_no_ack))
+    }
+
     /// A consumer of this queue may be at work on a message of another. Only the statistics show that. A pool with
     /// agents needs it too, for a worker whose agent has never reported.
     async fn busy_consumer(&self) -> Option<String> {
@@ -281,6 +304,9 @@ impl Queue for RabbitMq {
         let mut reading = self.count().await?;
         if extras.age && reading.waiting > 0 {
             reading.age = self.oldest().await;
+        }
+        if extras.rates {
+            reading.finished = self.finished().await;
         }
         if reading.is_quiet() {
             reading.may_be_busy = self.busy_consumer().await;

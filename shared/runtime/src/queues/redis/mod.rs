@@ -279,7 +279,7 @@ impl Queue for Redis {
                 "set workers = \"celery\"; or set task_acks_late in Celery, and acks_late = true here",
             ));
         }
-        if pool.workers == WorkerMode::Unknown
+        if super::trusts_counts(pool)
             && let Ok(Ok(found)) = tokio::time::timeout(REPLY_TIMEOUT, self.early_acknowledgement()).await
         {
             advice.extend(found);

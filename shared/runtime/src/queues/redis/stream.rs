@@ -1,6 +1,7 @@
 //! A stream's consumer group. The stream's length is no backlog, as it counts entries that are done.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use headcount_core::{Failure, OldestAge, QueueReading, Timestamp};
 use headcount_engine::QueueExtras;
@@ -9,6 +10,9 @@ use redis::{FromRedisValue, Value, pipe};
 use super::bodies::{Pager, too_many};
 use super::{RedisQueue, Session};
 use crate::queues::age_of;
+
+/// The longest job is looked for among this many of the oldest pending entries.
+const PENDING_READ: usize = 1000;
 
 /// What XINFO says of a group or of a consumer.
 type Info = HashMap<String, Value>;
@@ -56,6 +60,11 @@ pub async fn read(session: &mut Session, settings: &RedisQueue, extras: QueueExt
     let length: u64 = session.one(pipe().cmd("XLEN").arg(&key)).await?;
     // A dead consumer's entries stay pending until a live one claims them.
     let mut reading = QueueReading { needs_worker: pending > 0, ..QueueReading::counts(0, pending) };
+    // The count is absent before Redis 7, and null while the group's place in the stream is not known.
+    reading.finished = field::<u64>(&group, "entries-read").and_then(|read| read.checked_sub(pending));
+    if pending > 0 {
+        reading.longest_running = longest_pending(session, settings).await;
+    }
 
     // The lag is null once unread entries have been deleted, and absent before Redis 7. Then they are counted.
     let lag: Option<u64> = field(&group, "lag");
@@ -82,6 +91,14 @@ async fn group(session: &mut Session, settings: &RedisQueue) -> Result<Info, Fai
         let group = settings.group.as_deref().unwrap_or_default();
         Failure::missing(format!("the stream {key:?} has no group {group:?}; create it, or correct the name"))
     })
+}
+
+/// The longest time since a pending entry was delivered. A dead consumer cannot be told from a busy one.
+async fn longest_pending(session: &mut Session, settings: &RedisQueue) -> Option<Duration> {
+    let mut list = pipe();
+    list.cmd("XPENDING").arg(session.key(&settings.name)).arg(&settings.group).arg("-").arg("+").arg(PENDING_READ);
+    let entries: Vec<(Value, Value, u64, Value)> = session.one(&list).await.ok()?;
+    entries.into_iter().map(|(_id, _consumer, idle_ms, _deliveries)| Duration::from_millis(idle_ms)).max()
 }
 
 async fn page_after(
