@@ -92,7 +92,7 @@ pub struct FleetExtras {
     pub labels: bool,
     /// A framework's processes must be found on the workers, by their `host_names` and `process_ids`.
     pub hosts: bool,
-    /// The workers are trusted to finish their jobs within the `grace_period`.
+    /// The workers are trusted to finish their jobs within the `grace_period`, and are `Out` while they do.
     pub grace_period: bool,
 }
 

@@ -46,7 +46,7 @@ impl Engine {
     pub(crate) async fn observe(&self, connected: &Connected, stored: &mut Stored, extras: QueueExtras) -> Seen {
         let pool = &connected.pool;
         let labels = pool.lanes.iter().any(|lane| lane.profile.as_ref().is_some_and(|profile| profile.group.is_some()));
-        let grace_period = pool.workers == WorkerMode::Graceful && pool.grace_period.is_none();
+        let grace_period = pool.workers == WorkerMode::Graceful;
         let fleet_extras = FleetExtras { labels, hosts: pool.workers.is_framework(), grace_period };
         let (queues, fleet) = join(read_queues(connected, extras), timed(connected.fleet.observe(fleet_extras))).await;
         let mut observation = Observation {

@@ -26,6 +26,8 @@ pub struct Docker {
     /// The slot whose tasks crash, and the one whose task fits on no node.
     pub crashing_slot: Option<u64>,
     pub unplaceable_slot: Option<u64>,
+    /// The states of tasks that a scale-down has removed, and that are still listed.
+    pub removed_tasks: Vec<&'static str>,
     made: u32,
 }
 
@@ -181,7 +183,10 @@ impl Docker {
         {
             for slot in 0..=service.spec["Mode"]["Replicated"]["Replicas"].as_u64().unwrap_or(0) {
                 let history = match Some(slot) {
-                    Some(0) => vec![("shutdown", json!({ "State": "shutdown" }))],
+                    Some(0) => {
+                        let removed = self.removed_tasks.iter().map(|state| ("remove", json!({ "State": state })));
+                        removed.chain([("shutdown", json!({ "State": "shutdown" }))]).collect()
+                    }
                     slot if slot == self.crashing_slot => vec![
                         ("shutdown", json!({ "State": "failed", "Err": "task: non-zero exit (1)" })),
                         ("ready", json!({ "State": "ready" })),

@@ -24,6 +24,7 @@ pub struct Marathon {
     pub room: Option<usize>,
     /// The most instances that its validation lets an app have.
     pub limit: Option<u64>,
+    pub grace_seconds: Option<u64>,
     launched: u32,
 }
 
@@ -61,7 +62,8 @@ impl Marathon {
             self.converge();
             self.deploying = u32::from(was_deploying && self.tasks.len() < self.instances);
         }
-        let mut app = json!({ "id": APP, "instances": self.instances });
+        let mut app =
+            json!({ "id": APP, "instances": self.instances, "taskKillGracePeriodSeconds": self.grace_seconds });
         let task = |(id, at): &(String, Timestamp)| json!({ "id": id, "appId": APP, "host": "agent-1", "state": "TASK_RUNNING", "stagedAt": at, "startedAt": at });
         for part in request.queries("embed") {
             match part.as_str() {

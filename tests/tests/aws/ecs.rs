@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use aws_sdk_ecs::types::ContainerDefinition;
-use headcount_core::{FailureKind, Victims};
+use headcount_core::{FailureKind, Victims, WorkerState};
 use headcount_engine::FleetExtras;
 use headcount_tests::aws::{Call, Fault};
 use serde_json::{Value, json};
@@ -42,6 +42,8 @@ pub struct Scheduler {
     /// Those of a deployment that is being replaced. New ones start beside them.
     old: BTreeSet<String>,
     unhealthy: BTreeSet<String>,
+    /// The tasks that were told to stop, each with its last status.
+    stopped: BTreeMap<String, &'static str>,
     now: i64,
 }
 
@@ -73,8 +75,15 @@ impl Scheduler {
         let (request, arn) = (call.json(), |id: &str| format!("arn:aws:ecs:us-east-1:1:task/cluster/{id}"));
         let named =
             request["tasks"].as_array().into_iter().flatten().filter_map(|task| task.as_str()?.rsplit('/').next());
+        let stopped = named.clone().filter_map(|id| {
+            Some(json!({ "taskArn": arn(id), "desiredStatus": "STOPPED", "lastStatus": self.stopped.get(id)? }))
+        });
+        let stopped: Vec<Value> = stopped.collect();
         let named: Vec<&str> = named.filter(|id| self.tasks.contains_key(*id)).collect();
         let reply = match call.action.as_str() {
+            "ListTasks" if request["desiredStatus"] == "STOPPED" => {
+                Some(json!({ "taskArns": Vec::from_iter(self.stopped.keys().map(|id| arn(id))) }))
+            }
             "ListTasks" => Some(json!({ "taskArns": Vec::from_iter(self.tasks.keys().map(|id| arn(id))) })),
             "DescribeTasks" => {
                 let task = |id: &&str| {
@@ -87,7 +96,7 @@ impl Scheduler {
                         "startedBy": if self.old.contains(*id) { "old" } else { "new" },
                     })
                 };
-                Some(json!({ "tasks": Vec::from_iter(named.iter().map(task)) }))
+                Some(json!({ "tasks": Vec::from_iter(named.iter().map(task).chain(stopped)) }))
             }
             "GetTaskProtection" => {
                 let task = |id: &&str| json!({ "taskArn": arn(id), "protectionEnabled": self.tasks[*id].is_some(), "expirationDate": self.tasks[*id] });
@@ -108,7 +117,9 @@ impl Scheduler {
                 Some(json!({ "failures": failures }))
             }
             "StopTask" => {
-                self.tasks.remove(request["task"].as_str()?);
+                let id = request["task"].as_str()?;
+                self.tasks.remove(id);
+                self.stopped.insert(id.to_owned(), "RUNNING");
                 Some(json!({}))
             }
             "UpdateService" if request["service"] == request["cluster"] => {
@@ -227,4 +238,20 @@ async fn a_deleted_service_is_missing() {
     rig.account.aws.ecs_client().delete_service().cluster(&rig.name).service(&rig.name).send().await.unwrap();
     let reading = rig.engine("").pools().next().unwrap().fleet.observe(FleetExtras::default()).await;
     assert_eq!(reading.unwrap_err().kind, FailureKind::Missing);
+}
+
+#[tokio::test]
+async fn a_released_task_is_listed_until_it_has_stopped_where_workers_are_graceful() {
+    let (rig, scheduler) = with_tasks(2).await;
+    let engine = rig.engine("");
+    let fleet = &engine.pools().next().unwrap().fleet;
+    let states = async |grace_period| {
+        let reading = fleet.observe(FleetExtras { grace_period, ..FleetExtras::default() }).await.unwrap();
+        Vec::from_iter(reading.workers.iter().map(|worker| worker.state))
+    };
+    fleet.release("task001", true).await.unwrap();
+    assert_eq!(states(true).await, [WorkerState::InService, WorkerState::Out]);
+    assert_eq!(states(false).await, [WorkerState::InService]);
+    scheduler.lock().unwrap().stopped.insert("task001".to_owned(), "STOPPED");
+    assert_eq!(states(true).await, [WorkerState::InService]);
 }

@@ -206,6 +206,20 @@ async fn scaling_a_service_keeps_all_of_its_spec_and_survives_a_lost_race() -> R
 }
 
 #[tokio::test]
+async fn a_service_shows_its_grace_period_and_the_tasks_that_are_using_it() -> Result<()> {
+    let (fake, _, fleet) = on_fake(true).await?;
+    assert_eq!(observe(&fleet).await?.grace_period.map(|grace| grace.as_secs()), Some(10));
+    fake.with(|docker| {
+        docker.services[0].spec["TaskTemplate"]["ContainerSpec"]["StopGracePeriod"] = 90_000_000_000_u64.into();
+        docker.removed_tasks = vec!["running", "shutdown"];
+    });
+    let reading = observe(&fleet).await?;
+    assert_eq!(reading.grace_period.map(|grace| grace.as_secs()), Some(90));
+    assert_eq!(Vec::from_iter(reading.workers.iter().map(|worker| worker.state)), [WorkerState::Out]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_rollout_that_has_paused_on_failure_is_left_paused() -> Result<()> {
     let (fake, _, fleet) = on_fake(true).await?;
     for state in ["paused", "rollback_paused"] {

@@ -141,3 +141,23 @@ async fn herokus_own_limits_are_passed_on() -> Result<()> {
     assert_says(&fleet_advice(&driver.settings("worker")).await?, "allows one");
     Ok(())
 }
+
+#[test]
+fn check_warns_a_graceful_pool_of_what_would_cut_off_a_job() -> Result<()> {
+    let driver = Driver::start(1)?;
+    let check = |counts: &str, grace_period: &str| {
+        let site = crate::site::Site::new(&format!(
+            "[pools.jobs]\nqueues = [{{ kind = 'command', command = ['echo', '{counts}'] }}]\n\
+             fleet = {{ kind = 'heroku', app = '{APP}', process = 'worker', api_url = '{}', api_key = 'env:HEROKU_API_KEY' }}\n\
+             workers = 'graceful'\ngrace_period = '{grace_period}'",
+            driver.0.url()
+        ))?;
+        headcount_testbed::Run::read(&mut site.headcount("check")?)
+    };
+    let said = check(r#"{"waiting": 0}"#, "2m")?;
+    assert_says(&said, "grace_period is 2m, but the fleet ends a worker after 30s");
+    assert_says(&said, "shows no running jobs");
+    let said = check(r#"{"waiting": 0, "running": 0}"#, "25s")?;
+    assert!(!said.contains("cut off"), "{said}");
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! Kubernetes, against a real API server and controller manager. There are no nodes, so the tests start the pods.
 
+mod graceful;
 mod pods;
 mod rivals;
 
@@ -14,7 +15,8 @@ use headcount_engine::Fleet;
 use headcount_testbed::{Kubernetes, NOWHERE, Run, Scratch};
 use headcount_tests::contract::{Fault, FleetDriver, WRONG_SECRET, check_fleet, eventually};
 use headcount_tests::fakes::relay::proxy_to;
-use reqwest::{Certificate, Client, Method};
+use headcount_tests::kubernetes::Namespace;
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, RwLockReadGuard};
 
@@ -29,45 +31,28 @@ static CONTROLLERS: RwLock<()> = RwLock::const_new(());
 struct Driver {
     kind: &'static str,
     namespace: &'static str,
-    client: Client,
-    token: String,
+    api: Namespace,
     turn: Option<RwLockReadGuard<'static, ()>>,
-}
-
-fn ca_file() -> std::path::PathBuf {
-    CLUSTER.kubeconfig().with_file_name("certs/apiserver.crt")
 }
 
 impl Driver {
     async fn start(kind: &'static str, namespace: &'static str) -> Result<Self> {
-        let client =
-            Client::builder().no_proxy().tls_certs_only(Certificate::from_pem_bundle(&std::fs::read(ca_file())?)?);
-        let kubeconfig: Value = serde_json::from_slice(&std::fs::read(CLUSTER.kubeconfig())?)?;
-        let token = kubeconfig["users"][0]["user"]["token"].as_str().unwrap_or_default().to_owned();
-        let driver = Self { kind, namespace, client: client.build()?, token, turn: Some(CONTROLLERS.read().await) };
-        driver.kubectl(&format!("create namespace {namespace}"))?;
-        eventually(|| driver.call(Method::GET, "api/v1", "serviceaccounts/default", Value::Null)).await?;
-        driver.create("worker", 0).await?;
-        Ok(driver)
+        Self::start_with_grace(kind, namespace, 0).await
+    }
+
+    async fn start_with_grace(kind: &'static str, namespace: &'static str, grace_seconds: u32) -> Result<Self> {
+        let turn = Some(CONTROLLERS.read().await);
+        let api = Namespace::create(&CLUSTER, namespace).await?;
+        api.add_workload(kind, "worker", 0, grace_seconds).await?;
+        Ok(Self { kind, namespace, api, turn })
     }
 
     async fn create(&self, name: &str, replicas: u32) -> Result<()> {
-        let labels = json!({ "app": "worker" });
-        let pod =
-            json!({ "terminationGracePeriodSeconds": 0, "containers": [{ "name": "worker", "image": "worker:1" }] });
-        let template = json!({ "metadata": { "labels": labels }, "spec": pod });
-        let spec = json!({ "replicas": replicas, "selector": { "matchLabels": labels }, "template": template });
-        let object = json!({ "metadata": { "name": name }, "spec": spec });
-        self.call(Method::POST, "apis/apps/v1", &format!("{}s", self.kind), object).await.map(drop)
+        self.api.add_workload(self.kind, name, replicas, 0).await
     }
 
     async fn call(&self, method: Method, group: &str, path: &str, body: Value) -> Result<Value> {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let call =
-            self.client.request(method, format!("{}/{group}/namespaces/{}/{path}", CLUSTER.url(), self.namespace));
-        let call = call.bearer_auth(&self.token).header("content-type", kind);
-        let call = if body.is_null() { call } else { call.body(body.to_string()) };
-        Ok(call.send().await?.error_for_status()?.json().await?)
+        self.api.call(method, group, path, body).await
     }
 
     fn kubectl(&self, arguments: &str) -> Result<String> {
@@ -105,7 +90,12 @@ impl Driver {
     }
 
     fn settings_with_token(&self, token: &str) -> String {
-        format!(r#"{}, url = "{}", token = "env:{token}", ca_file = {:?}"#, self.target(), CLUSTER.url(), ca_file())
+        format!(
+            r#"{}, url = "{}", token = "env:{token}", ca_file = {:?}"#,
+            self.target(),
+            CLUSTER.url(),
+            CLUSTER.certificate()
+        )
     }
 }
 
@@ -132,8 +122,7 @@ impl FleetDriver for Driver {
         {
             let name = pod["metadata"]["name"].as_str().unwrap_or_default();
             if pod["spec"]["nodeName"].is_null() {
-                let binding = json!({ "metadata": { "name": name }, "target": { "name": "node" } });
-                self.call(Method::POST, "api/v1", &format!("pods/{name}/binding"), binding).await?;
+                self.api.bind(name).await?;
             }
             if pod["status"]["phase"] == "Pending" {
                 self.set_running(name, "True").await?;

@@ -110,3 +110,12 @@ fn our_own_deployment_that_finds_no_room_is_replaced_after_the_boot_deadline_and
     assert_says(&said, "deploying");
     Ok(())
 }
+
+#[tokio::test]
+async fn the_grace_period_is_the_apps_or_else_three_seconds() -> Result<()> {
+    let (driver, fleet, _) = Driver::with_tasks().await?;
+    assert_eq!(observe(&fleet).await?.grace_period, Some(Duration::from_secs(3)));
+    driver.0.with(|marathon| marathon.grace_seconds = Some(120));
+    assert_eq!(observe(&fleet).await?.grace_period, Some(Duration::from_secs(120)));
+    Ok(())
+}

@@ -75,7 +75,7 @@ struct Ecs {
 impl Fleet for Ecs {
     async fn observe(&self, extras: FleetExtras) -> Result<FleetReading, Failure> {
         let deadline = optional_deadline();
-        let (service, tasks) = try_join(self.describe(), self.tasks(extras)).await?;
+        let (service, tasks) = try_join(self.describe(), self.tasks(DesiredStatus::Running, extras)).await?;
         let mut workers: Vec<Worker> = tasks.iter().filter_map(|task| worker(task, &service, extras)).collect();
         let ids: Vec<WorkerId> = workers.iter().map(|worker| worker.id.clone()).collect();
         let mut victims = Victims::Any;
@@ -87,6 +87,13 @@ impl Fleet for Ecs {
         }
         let desired = service.desired_count.unsigned_abs();
         let launch_failure = self.launch_failure(&service).filter(|_| workers.len() < desired as usize);
+        if extras.grace_period
+            && let Ok(stopped) = optional(deadline, self.tasks(DesiredStatus::Stopped, FleetExtras::default())).await
+        {
+            let finishing = stopped.iter().filter(|task| may_be_finishing(task));
+            let finishing = finishing.filter_map(|task| worker(task, &service, FleetExtras::default()));
+            workers.extend(finishing.filter(|worker| !ids.contains(&worker.id)));
+        }
         let tag = service.tags().iter().find(|tag| tag.key() == Some(OWNER_TAG));
         let owner = self.mark.owner(tag.and_then(Tag::value));
         Ok(FleetReading { desired, workers, victims, owner, launch_failure, ..FleetReading::default() })
@@ -224,7 +231,7 @@ impl Ecs {
 
     /// Protects the other tasks, as one may have started since the reading. Returns the desired count without `workers`.
     async fn spare_all_but(&self, workers: &[WorkerId]) -> Result<u32, Failure> {
-        let (service, arns) = try_join(self.describe(), self.task_arns()).await?;
+        let (service, arns) = try_join(self.describe(), self.task_arns(DesiredStatus::Running)).await?;
         let mut others: Vec<WorkerId> = arns.iter().map(|arn| task_id(arn).into()).collect();
         if let Some(gone) = workers.iter().find(|worker| !others.contains(worker)) {
             let kind = if workers.len() == 1 { FailureKind::Missing } else { FailureKind::NotYet };
@@ -236,14 +243,14 @@ impl Ecs {
         Ok(service.desired_count.unsigned_abs().saturating_sub(workers.len() as u32))
     }
 
-    async fn task_arns(&self) -> Result<Vec<String>, Failure> {
+    async fn task_arns(&self, desired: DesiredStatus) -> Result<Vec<String>, Failure> {
         let request = self.client().list_tasks().cluster(&self.cluster).service_name(&self.service);
-        let pages = request.desired_status(DesiredStatus::Running).into_paginator().items().send();
+        let pages = request.desired_status(desired).into_paginator().items().send();
         call(LIST_TASKS, &self.subject, pages.try_collect()).await
     }
 
-    async fn tasks(&self, extras: FleetExtras) -> Result<Vec<Task>, Failure> {
-        let arns = self.task_arns().await?;
+    async fn tasks(&self, desired: DesiredStatus, extras: FleetExtras) -> Result<Vec<Task>, Failure> {
+        let arns = self.task_arns(desired).await?;
         let replies = try_join_all(arns.chunks(TASKS_PER_DESCRIPTION).map(|arns| {
             let request = self.client().describe_tasks().cluster(&self.cluster).set_tasks(Some(arns.to_vec()));
             call(
@@ -300,6 +307,11 @@ fn host_names(task: &Task) -> Vec<String> {
         }
     }
     names
+}
+
+/// Of a task that has been told to stop. ECS lists it for an hour more once it has.
+fn may_be_finishing(task: &Task) -> bool {
+    matches!(task.last_status(), Some("RUNNING" | "DEACTIVATING" | "STOPPING"))
 }
 
 fn worker(task: &Task, service: &Service, extras: FleetExtras) -> Option<Worker> {

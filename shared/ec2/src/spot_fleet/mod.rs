@@ -44,7 +44,7 @@ const BATCH_SIZE: usize = 100;
 
 /// The IAM actions that steering this pool's fleet calls.
 pub fn actions(pool: &Pool) -> Vec<&'static str> {
-    let cpu = (pool.workers == WorkerMode::Unknown).then_some(cloudwatch::GET_DATA);
+    let cpu = matches!(pool.workers, WorkerMode::Unknown | WorkerMode::Graceful).then_some(cloudwatch::GET_DATA);
     [DESCRIBE, LIST, HISTORY, instances::DESCRIBE_INSTANCES, MODIFY, TERMINATE, TAG, UNTAG]
         .into_iter()
         .chain(cpu)

@@ -27,6 +27,7 @@ use crate::{Context, FleetBackend};
 
 /// How long a release waits for its own deployment, so that the next release need not wait for the next tick.
 const DEPLOYMENT_WAIT: Duration = Duration::from_secs(3);
+const DEFAULT_GRACE_SECONDS: u64 = 3;
 const DEPLOYING: &str = "Marathon is deploying the app";
 const STUCK: &str = "Marathon has not got all the tasks up within the boot deadline, as when it has no room";
 
@@ -112,6 +113,7 @@ struct App {
     #[serde(default)]
     deployments: Vec<Deployment>,
     last_task_failure: Option<TaskFailure>,
+    task_kill_grace_period_seconds: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -218,11 +220,13 @@ impl Fleet for Marathon {
         let app = self.app().await?;
         let replaceable = self.replaceable(&app);
         let stuck = matches!(replaceable, Ok(Some(_))).then(|| STUCK.to_owned());
+        let grace_seconds = app.task_kill_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
         let App { instances, tasks, last_task_failure, .. } = app;
         Ok(FleetReading {
             desired: instances,
             workers: tasks.iter().map(Task::worker).collect(),
             victims: Victims::Named,
+            grace_period: Some(Duration::from_secs(grace_seconds)),
             settling: replaceable.err().map(|failure| failure.message),
             launch_failure: match (stuck, last_task_failure) {
                 (Some(stuck), Some(failure)) => {

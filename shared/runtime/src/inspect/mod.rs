@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use futures::future::{join_all, join3};
 use headcount_access::is_loopback;
 use headcount_config::StateLocation;
-use headcount_core::spec::{Pool, Rule};
+use headcount_core::spec::{Pool, Rule, WorkerMode};
 use headcount_core::time::{Friendly, since};
 use headcount_core::{Failure, FleetReading, Memory, Observation, Worker, WorkerId, WorkerState, Workers};
 use headcount_engine::{Advice, Connected, Engine, Peek, PoolState};
@@ -35,11 +35,13 @@ pub async fn pool(engine: &Engine, connected: &Connected, state_location: &State
     let Peek { observation, stored, processes } = peek;
     let state = stored.unwrap_or_default().state;
     advice.extend(partly_read(pool, &observation));
+    advice.extend(untimed_jobs(pool, &observation));
     advice.extend(of_queues.into_iter().flatten());
     advice.extend(of_fleet);
     if let Ok(fleet) = &observation.fleet {
         advice.extend(other_owner(pool, fleet, &observation.owner));
         advice.extend(clashing_limits(pool, fleet));
+        advice.extend(overstated_grace(pool, fleet));
         advice.extend(missing_agents(pool, fleet, now));
         if let Some(matched) = processes.filter(|_| pool.workers.is_framework()) {
             advice.extend(processes::advice(connected, fleet, &matched, now).await);
@@ -82,6 +84,32 @@ fn partly_read(pool: &Pool, observation: &Observation) -> impl Iterator<Item = A
             "bring back what is missing, or remove it from the settings",
         ))
     })
+}
+
+/// A graceful pool holds only for the long jobs that it sees.
+fn untimed_jobs(pool: &Pool, observation: &Observation) -> impl Iterator<Item = Advice> {
+    let may_cut_off = pool.workers == WorkerMode::Graceful && !pool.fleet.abilities.lets_jobs_finish;
+    pool.queues.iter().zip(&observation.queues).filter_map(move |(queue, reading)| {
+        let reading = reading.as_ref().ok()?;
+        (may_cut_off && reading.running.is_none() && reading.longest_running.is_none()).then(|| {
+            Advice::warning(
+                format!("queue {} shows no running jobs, so one that outlasts the grace period is cut off", queue.name),
+                "make sure that the fleet's grace period covers the longest job",
+            )
+        })
+    })
+}
+
+fn overstated_grace(pool: &Pool, fleet: &FleetReading) -> Option<Advice> {
+    let stated = pool.grace_period?;
+    let own = Friendly(fleet.grace_period.filter(|&own| own < stated)?);
+    Some(Advice::warning(
+        format!(
+            "grace_period is {}, but the fleet ends a worker after {own}, so jobs may be cut off",
+            Friendly(stated)
+        ),
+        "lengthen the fleet's own grace period, or remove grace_period",
+    ))
 }
 
 fn other_owner(pool: &Pool, fleet: &FleetReading, us: &str) -> Option<Advice> {

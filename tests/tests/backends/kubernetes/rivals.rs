@@ -84,7 +84,7 @@ async fn a_second_daemon_leaves_the_workload_alone_until_the_first_hands_it_back
     let driver = Driver::start("deployment", "owners").await?;
     let first = Site::needing(3, &driver.settings(), "")?;
     let second = Site::needing(5, &driver.settings_with_token("ADMIN").replace("env:ADMIN", "file:token"), "")?;
-    second.folder.write("token", &driver.token)?;
+    second.folder.write("token", headcount_testbed::Kubernetes::TOKEN)?;
     let fleet = driver.connect().await?;
     first.tick()?;
     let owner = observe(&fleet).await?.owner;

@@ -22,6 +22,7 @@ use crate::{Context, FleetBackend};
 const UPDATE_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
 /// On the service and not on its containers, so setting it restarts nothing.
 const OWNER_LABEL: &str = "headcount.owner";
+const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 struct Swarm {
     service: String,
@@ -55,6 +56,8 @@ struct Task {
     #[serde(default)]
     slot: u64,
     created_at: Option<Timestamp>,
+    #[serde(default)]
+    desired_state: String,
     status: TaskStatus,
 }
 
@@ -77,6 +80,11 @@ impl Service {
         self.spec["Labels"][OWNER_LABEL].as_str()
     }
 
+    fn grace_period(&self) -> Duration {
+        let nanoseconds = self.spec["TaskTemplate"]["ContainerSpec"]["StopGracePeriod"].as_u64();
+        nanoseconds.map_or(DEFAULT_GRACE_PERIOD, Duration::from_nanos)
+    }
+
     /// Why it must not be updated now. Any update would take a paused rollout on to the tasks that still work.
     fn rollout(&self) -> Option<&'static str> {
         match self.update_status["State"].as_str()? {
@@ -90,8 +98,14 @@ impl Service {
 }
 
 impl Task {
+    /// The service has been scaled down past it.
+    fn is_released(&self) -> bool {
+        self.desired_state == "remove"
+    }
+
     fn state(&self) -> WorkerState {
         match self.status.state.as_str() {
+            _ if self.is_released() => WorkerState::Out,
             "running" => WorkerState::InService,
             "new" | "allocated" | "pending" | "assigned" | "accepted" | "preparing" | "ready" | "starting" => {
                 WorkerState::Booting
@@ -162,7 +176,8 @@ impl Fleet for Swarm {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let engine = self.engine.current().await?;
         let (service, replicas) = self.service(&engine).await?;
-        let tasks = tasks(&engine, &service, &["running", "ready"]).await?;
+        let mut tasks = tasks(&engine, &service, &["running", "ready", "remove"]).await?;
+        tasks.retain(|task| !task.is_released() || task.status.state == "running");
         let is_booting = |task: &Task| task.state() == WorkerState::Booting;
         let last_errors =
             if tasks.iter().any(is_booting) { last_errors(&engine, &service).await } else { HashMap::new() };
@@ -185,6 +200,7 @@ impl Fleet for Swarm {
             desired: replicas,
             workers: tasks.iter().map(as_worker).collect(),
             victims: Victims::Any,
+            grace_period: Some(service.grace_period()),
             owner: self.mark.owner(service.owner()),
             settling: service.rollout().map(str::to_owned),
             launch_failure: tasks.iter().find_map(|task| task.status.err.as_deref()).map(short),

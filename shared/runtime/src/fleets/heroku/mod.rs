@@ -3,6 +3,7 @@
 mod api;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use headcount_config::{Address, FleetSettings, NameChecks, Pem, Secret};
@@ -18,6 +19,9 @@ use super::{in_number_order, worker};
 use crate::failures::{no_such_worker, short};
 use crate::{Context, FleetBackend};
 use api::{Api, App, Dyno, Formation};
+
+/// From SIGTERM to SIGKILL.
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 /// One process type of a Heroku app.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -114,7 +118,14 @@ impl Fleet for Heroku {
             false => (Victims::Any, listed),
         };
         let max = allows_one_dyno(formation).then_some(1);
-        Ok(FleetReading { desired: formation.quantity, max, workers, victims, ..FleetReading::default() })
+        Ok(FleetReading {
+            desired: formation.quantity,
+            max,
+            workers,
+            victims,
+            grace_period: Some(GRACE_PERIOD),
+            ..FleetReading::default()
+        })
     }
 
     async fn resize(&self, to: u32) -> Result<(), Failure> {

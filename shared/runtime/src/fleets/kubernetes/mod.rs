@@ -26,6 +26,8 @@ use cluster::{CallError, Cluster};
 use workload::{Kind, Workload};
 
 const SOURCE: &str = "Kubernetes";
+/// An evicted pod may stay listed for days, and would pass for one that is finishing its jobs.
+const NOT_ENDED: &str = "status.phase!=Failed,status.phase!=Succeeded";
 /// Marking loses a race with any other change, the controller's own too.
 const MARK_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(4);
 
@@ -139,7 +141,11 @@ impl Fleet for Kubernetes {
     async fn observe(&self, _: FleetExtras) -> Result<FleetReading, Failure> {
         let workload = self.workload().await?;
         let workload = if self.dry_run { workload } else { workload.without_autoscaler()? };
-        let listed = workload.pods("").await?.into_iter().map(|pod| pod.worker).collect();
+        let pods = workload.pods(NOT_ENDED).await?;
+        // A pod keeps the grace period of the template that it was made from.
+        let of_pods = pods.iter().filter(|pod| pod.worker.is_live()).filter_map(|pod| pod.grace_period);
+        let grace_period = of_pods.chain(workload.object.grace_period).min();
+        let listed = pods.into_iter().map(|pod| pod.worker).collect();
         let desired = workload.replicas;
         let (victims, workers) = match workload.kind {
             Kind::Deployment if workload.object.is_rolling_out() => (Victims::Any, listed),
@@ -155,6 +161,7 @@ impl Fleet for Kubernetes {
             victims,
             owner: self.mark.owner(workload.owner()),
             launch_failure: workload.object.creation_failure,
+            grace_period,
             ..FleetReading::default()
         })
     }

@@ -1,5 +1,7 @@
 //! What Headcount keeps of a pod, which is a small part of it.
 
+use std::time::Duration;
+
 use headcount_core::{Timestamp, Worker, WorkerState};
 use k8s_openapi::api::core::v1::{self as core, ContainerStatus};
 use kube::ResourceExt;
@@ -23,6 +25,7 @@ const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 pub struct Pod {
     pub uid: String,
+    pub grace_period: Option<Duration>,
     pub worker: Worker,
 }
 
@@ -32,7 +35,8 @@ impl From<core::Pod> for Pod {
         let trouble = trouble(&pod).filter(|_| state != WorkerState::Out).map(str::to_owned);
         let created = pod.creation_timestamp().and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
         let worker = tagged(&pod.name_any(), state, created, pod.labels().clone());
-        Self { uid: pod.uid().unwrap_or_default(), worker: Worker { trouble, host_names: host_names(&pod), ..worker } }
+        let grace_period = pod.spec.as_ref().and_then(grace_period);
+        Self { uid: pod.uid().unwrap_or_default(), grace_period, worker: Worker { trouble, host_names: host_names(&pod), ..worker } }
     }
 }
 
@@ -50,6 +54,10 @@ fn host_names(pod: &core::Pod) -> Vec<String> {
         }
         _ => Vec::new(),
     }
+}
+
+pub fn grace_period(spec: &core::PodSpec) -> Option<Duration> {
+    spec.termination_grace_period_seconds?.try_into().ok().map(Duration::from_secs)
 }
 
 /// A pod that fails its readiness probe may be at work all the same, so readiness plays no part.

@@ -1,6 +1,7 @@
 //! A Deployment or a StatefulSet as it was just read, and the changes that can be made to it.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use headcount_core::{Failure, FailureKind};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::cluster::{CallError, call, nonsense};
-use super::pod::Pod;
+use super::pod::{Pod, grace_period};
 use super::{KubernetesFleet, SOURCE};
 use crate::failures::short;
 use crate::fleets::check_listed;
@@ -64,6 +65,8 @@ pub struct Object {
     pub first_ordinal: u32,
     /// It starts each pod only when the one before is ready.
     pub starts_in_order: bool,
+    /// That of its pods' template.
+    pub grace_period: Option<Duration>,
 }
 
 impl From<Deployment> for Object {
@@ -76,6 +79,7 @@ impl From<Deployment> for Object {
             counted_pods: unsigned(status.replicas),
             updated_pods: unsigned(status.updated_replicas),
             creation_failure: failure.and_then(|failure| failure.message.as_deref()).map(short),
+            grace_period: deployment.spec.and_then(|spec| grace_period(&spec.template.spec?)),
             ..Self::default()
         }
     }
@@ -89,6 +93,7 @@ impl From<StatefulSet> for Object {
             observed_generation: set.status.and_then(|status| status.observed_generation),
             first_ordinal: unsigned(spec.ordinals.and_then(|ordinals| ordinals.start)),
             starts_in_order: spec.pod_management_policy.as_deref() != Some("Parallel"),
+            grace_period: spec.template.spec.as_ref().and_then(grace_period),
             ..Self::default()
         }
     }

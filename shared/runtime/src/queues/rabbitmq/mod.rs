@@ -85,7 +85,7 @@ impl QueueSettings for RabbitQueue {
 impl QueueBackend for RabbitQueue {
     async fn connect(&self, context: &Context) -> Result<Arc<dyn Queue>, Failure> {
         let web = Web::new("RabbitMQ", Route::trusting(&self.ca_file), context);
-        let broker = RabbitMq { settings: self.clone(), web, celery: None, finished: Counter::default() };
+        let broker = RabbitMq { settings: self.clone(), web, celery: None, finished: Arc::default() };
         let celery = Arc::new(Celery::new(broker.clone()));
         Ok(Arc::new(RabbitMq { celery: Some(celery), ..broker }))
     }
@@ -97,7 +97,7 @@ struct RabbitMq {
     web: Web,
     /// `None` in the copy through which Celery is reached.
     celery: Option<Arc<dyn Framework>>,
-    finished: Counter,
+    finished: Arc<Counter>,
 }
 
 #[derive(Deserialize)]
