@@ -137,7 +137,8 @@ impl Node {
             let running = process.insert(Process::spawn(&mut (self.container)(pod))?);
             self.set_ready(pod, "True").await?;
             exit_of(running).await;
-            eprintln!("The container of {pod} ended, and will be restarted. Its output:\n{}", running.output());
+            let output = running.output();
+            eprintln!("{pod} will be restarted. Its last line: {}", output.lines().last().unwrap_or_default());
             self.set_ready(pod, "False").await?;
             sleep(backoff).await;
             backoff = (2 * backoff).clamp(FIRST_BACKOFF, MAX_BACKOFF);
