@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::load::Load;
 use super::tick::Tick;
 use crate::model::clock::{Jump, true_for};
+use crate::model::spec::Pool;
 use crate::model::time::{HOUR, apart, seconds, since};
 use crate::model::{FleetReading, Jobs, Obstacle, OldestAge};
 
@@ -48,22 +49,28 @@ struct Watched {
     waiting: Jobs,
 }
 
+pub(super) fn grace_period(pool: &Pool, fleet: &FleetReading) -> Duration {
+    let unlimited = pool.fleet.abilities.lets_jobs_finish.then_some(Duration::MAX);
+    pool.grace_period.or(unlimited).or(fleet.grace_period).unwrap_or(USUAL_GRACE_PERIOD)
+}
+
 impl LongJobs {
-    pub fn observe(&mut self, tick: Tick, fleet: &FleetReading, load: &Load) -> Option<Obstacle> {
-        let Tick { pool, now, .. } = tick;
-        let unlimited = pool.fleet.abilities.lets_jobs_finish.then_some(Duration::MAX);
-        let grace = pool.grace_period.or(unlimited).or(fleet.grace_period).unwrap_or(USUAL_GRACE_PERIOD);
+    pub fn observe(&mut self, tick: Tick, grace: Duration, load: &Load) -> Option<Obstacle> {
+        let now = tick.now;
         self.known.take_if(|job| apart(job.at, now) > KNOWN_FOR);
         self.suspected.take_if(|job| apart(job.at, now) > SUSPECTED_FOR);
 
-        let by_queues = tick.observation.queues.iter().flatten().filter_map(|queue| queue.longest_running).max();
+        let queues = || tick.observation.queues.iter().flatten();
+        let mut known = queues().filter_map(|queue| queue.longest_running).max().unwrap_or_default();
+        let mut suspected = Duration::ZERO;
         let by_age = self.by_age(tick, load);
         let by_counts = self.by_counts(tick, load);
-        let (known, suspected) = match by_queues {
-            Some(ran) => (ran, Duration::ZERO),
-            None if tick.observation.finished().is_some() => (by_counts.saturating_sub(COUNTER_DELAY), Duration::ZERO),
-            None => (Duration::ZERO, by_counts.max(by_age)),
-        };
+        if queues().any(|queue| queue.running > Some(0) && queue.longest_running.is_none()) {
+            match tick.observation.finished() {
+                Some(_) => known = known.max(by_counts.saturating_sub(COUNTER_DELAY)),
+                None => suspected = by_counts.max(by_age),
+            }
+        }
         for (sighting, ran) in [(&mut self.known, known), (&mut self.suspected, suspected)] {
             if ran > grace {
                 *sighting = Some(Sighting { at: now, ran: sighting.map_or(ran, |before| before.ran.max(ran)) });

@@ -128,8 +128,9 @@ pub(crate) fn fleet<'a>(
     let mut grace_too_short = None;
     let mut elsewhere = memory.unheld.map_or(Jobs::ZERO, |unheld| unheld.messages);
     if idle_proof == IdleProof::Graceful {
-        grace_too_short = memory.long_jobs.observe(tick, fleet, &load);
-        elsewhere = memory.lingering.jobs(fleet, now);
+        let grace = long_jobs::grace_period(pool, fleet);
+        grace_too_short = memory.long_jobs.observe(tick, grace, &load);
+        elsewhere = memory.lingering.jobs(fleet, grace, now);
     } else if records == Records::Read && !pool.has_agents() && observation.framework.unmatched_host.is_none() {
         // A framework knows what runs. Its queue also counts the jobs that a worker has only fetched ahead.
         elsewhere = load.running;

@@ -83,9 +83,11 @@ fn the_grace_period_is_the_pools_or_else_the_fleets() {
 }
 
 #[test]
-fn a_job_that_a_released_worker_is_finishing_keeps_no_other() {
-    let mut world = busy("");
-    world.fleet().workers.push(Worker { id: "going".into(), state: WorkerState::Out, ..Worker::default() });
-    run(&mut world, longest(20));
-    assert_eq!(world.desired(), 1);
+fn a_job_that_a_released_worker_may_still_be_finishing_keeps_no_other() {
+    for (grace, size) in [("1h", 1), ("30s", 2)] {
+        let mut world = busy(&format!("grace_period = '{grace}'"));
+        world.fleet().workers.push(Worker { id: "going".into(), state: WorkerState::Out, ..Worker::default() });
+        run(&mut world, longest(20));
+        assert_eq!(world.desired(), size, "{grace}");
+    }
 }

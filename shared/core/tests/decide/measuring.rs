@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-
 use crate::world::*;
 
 const WAIT_TARGET: &str = "rule = { kind = 'wait-target', wait = '2m' }\nmin = 1\nmax = 50";

@@ -36,7 +36,11 @@ impl From<core::Pod> for Pod {
         let created = pod.creation_timestamp().and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
         let worker = tagged(&pod.name_any(), state, created, pod.labels().clone());
         let grace_period = pod.spec.as_ref().and_then(grace_period);
-        Self { uid: pod.uid().unwrap_or_default(), grace_period, worker: Worker { trouble, host_names: host_names(&pod), ..worker } }
+        Self {
+            uid: pod.uid().unwrap_or_default(),
+            grace_period,
+            worker: Worker { trouble, host_names: host_names(&pod), ..worker },
+        }
     }
 }
 
