@@ -104,7 +104,9 @@ impl<'a> Delivery<'a> {
         let mut cloud = machine.world.lock();
         // A group refuses protection to an instance that it is ending, which then takes no job.
         let can_protect = machine.instance(&mut cloud)?.worker.is_live() || scenario.mode != Mode::SelfProtecting;
-        if !intake.is_open() || !can_protect {
+        // A framework's jobs and its records are in one broker.
+        let is_cut_off = scenario.mode.is_framework() && machine.instance(&mut cloud)?.is_cut_off();
+        if !intake.is_open() || !can_protect || is_cut_off {
             return None;
         }
         let id = cloud.queue(queue).take()?;

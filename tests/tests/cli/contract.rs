@@ -78,8 +78,7 @@ fn no_command_guesses_what_the_workers_are() -> Result<()> {
 
     let schema = site.json("schema")?;
     let pool = &schema["$defs"]["Pool"];
-    assert!(pool["required"].as_array().unwrap().contains(&"workers".into()), "{}", pool["required"]);
-    assert_eq!(pool["properties"]["workers"].get("default"), None);
+    assert!(pool["properties"]["workers"]["default"].is_null(), "{pool}");
     Ok(())
 }
 

@@ -358,7 +358,8 @@ impl<U: Upstream> Work for Proxy<U> {
     fn status(&self) -> Status {
         let mut in_use = self.polls.in_use(&self.ledger);
         let may_have_unseen_jobs = self.phase != Phase::Stopped && (self.sight != Sight::Polls || !self.sees_jobs());
-        if may_have_unseen_jobs {
+        // A job runs on after its message has been handed back.
+        if may_have_unseen_jobs || self.phase == Phase::Stopping {
             in_use.values_mut().for_each(|slots| *slots = self.slots.max(*slots));
         }
         let starts = || self.ledger.starts().filter(|_| self.sees_jobs());

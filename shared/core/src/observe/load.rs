@@ -91,8 +91,11 @@ impl Load {
 
     /// Whether jobs are waiting and this worker may take none of them.
     pub(super) fn has_nothing_for(&self, pool: &Pool, worker: &Worker) -> bool {
+        let is_idle = worker.agent.report.as_ref().is_some_and(|report| report.busy == Some(0));
         let serves = |(lane, jobs): (&Lane, &LaneLoad)| {
-            jobs.has_demand() && lane.profile.as_ref().is_none_or(|profile| profile.runs_on(worker))
+            // A lane's running jobs are no work for an idle worker. They may only be hidden until their next try.
+            let has_work = jobs.has_demand() && (jobs.waiting.any() || !is_idle);
+            has_work && lane.profile.as_ref().is_none_or(|profile| profile.runs_on(worker))
         };
         self.waiting.any() && !self.lanes.is_empty() && !pool.lanes.iter().zip(&self.lanes).any(serves)
     }

@@ -79,6 +79,8 @@ pub(super) struct Classifier<'a> {
     pub agents_since: Option<Timestamp>,
     pub records: Records,
     pub now: Timestamp,
+    /// Now, or the last tick if the clock may have jumped ahead since.
+    pub surely_past: Timestamp,
 }
 
 impl Classifier<'_> {
@@ -112,6 +114,6 @@ impl Classifier<'_> {
     fn is_past_boot_deadline(&self, worker: &Worker) -> bool {
         let Some(down_since) = self.liveness.down_since(worker) else { return false };
         let start = self.agents_since.map_or(down_since, |since| since.max(down_since));
-        since(start, self.now) > self.pool.boot_deadline
+        since(start, self.surely_past) > self.pool.boot_deadline
     }
 }

@@ -33,7 +33,7 @@ use slot_scale::SlotScale;
 pub(crate) use tick::Tick;
 use unheld::Unheld;
 
-use crate::model::clock::no_later_than;
+use crate::model::clock::{Jump, no_later_than};
 use crate::model::{FleetReading, InFlight, Jobs, Reason, RuleTraits, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -110,6 +110,7 @@ pub(crate) fn fleet<'a>(
         agents_since: memory.agents_since,
         records,
         now,
+        surely_past: last_tick.filter(|&last| Jump::between(last, now, pool.interval).is_some()).unwrap_or(now),
     };
     let members: Vec<Member> = fleet.workers.iter().map(|worker| classifier.member(worker)).collect();
     let census = Census::take(&members);

@@ -112,7 +112,7 @@ fn describe(report: &mut Report, processes: &[Process], queues: &[&str], is_drai
     report.busy = Some(busy);
     report.job_starts.sort();
     report.job_starts.truncate(MAX_JOB_STARTS);
-    report.stopping = !is_draining && processes.iter().all(Process::is_stopped);
+    report.stopping = processes.is_empty() || (!is_draining && processes.iter().all(Process::is_stopped));
 }
 
 fn may_confirm(processes: &[Process], kind: WorkerMode, memory: &FrameworkMemory) -> bool {

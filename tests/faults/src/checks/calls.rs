@@ -32,7 +32,12 @@ fn job_is_cut_off(cloud: &mut Cloud, pool: &str, id: &str, job: &HeldJob, sent: 
     let was_unseen = job.shown_since + UNSEEN > sent;
     let fleet = cloud.fleet(pool);
     let is_forewarned = fleet.watch.long_job_seen_at.is_some_and(|at| at + UNSEEN < sent);
-    let has_just_started = fleet.instance(id).and_then(|it| it.started).is_some_and(|at| at + AFTER_LAST_LOOK > sent);
+    let is_new = |instance: &mut Instance| {
+        // One that has never been in touch shows itself no sooner than one that starts.
+        let back_in_touch = instance.cut_off_until.filter(|_| instance.intake.is_open() && job.started > sent);
+        instance.started.max(back_in_touch).is_some_and(|at| at + AFTER_LAST_LOOK > sent)
+    };
+    let has_just_started = fleet.instance(id).is_some_and(is_new);
     let is_allowed = match cloud.scenario.mode {
         Mode::Run | Mode::Guard | Mode::Proxy | Mode::SelfProtecting => false,
         Mode::Sidekiq | Mode::Celery | Mode::Rq => has_just_started || (cloud.scenario.hosts_differ && was_unseen),
@@ -61,15 +66,18 @@ pub fn job_may_start(cloud: &mut Cloud, pool: &str, id: &str, job: &HeldJob) {
 fn profile_allows(cloud: &mut Cloud, pool: &Pool, id: &str, queue: &str) {
     let lane = pool.lanes.iter().find(|lane| lane.queues.iter().any(|&index| pool.queues[index].name == queue));
     let Some(profile) = lane.and_then(|lane| lane.profile.as_ref()) else { return };
+    // `docs/agent.md` has this limit: nothing shows the job of a proxied worker that deletes first and is out of touch.
+    let hides_jobs = cloud.scenario.mode == Mode::Proxy && cloud.scenario.acknowledges_first;
     let (now, fleet) = (cloud.now(), cloud.fleet(&pool.name));
     let of_queue = |instance: &Instance| instance.jobs.iter().filter(|job| job.queue == queue).count() as u32;
     let everywhere: u32 = fleet.instances.iter().map(of_queue).sum();
+    let any_was_cut_off = fleet.instances.iter().any(|instance| instance.cut_off_until.is_some());
     let Some(instance) = fleet.instance(id) else { return };
     // A period's edge is only as sharp as the clocks.
     let allowed = [now - CLOCK_SKEW, now + CLOCK_SKEW].map(|at| profile.at(at)).iter().any(|opening| {
         opening.open
             && opening.max_node_threads.is_none_or(|cap| of_queue(instance) <= cap)
-            && opening.max_cluster_threads.is_none_or(|cap| everywhere <= cap)
+            && opening.max_cluster_threads.is_none_or(|cap| everywhere <= cap || (hides_jobs && any_was_cut_off))
     });
     if !allowed || !profile.runs_on(&instance.worker) {
         let what = format!("{id} started a job that its profile forbids, with {everywhere} running");

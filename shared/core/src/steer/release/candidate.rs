@@ -63,8 +63,10 @@ pub(super) fn gather<'a>(
         let is_full = worker.trouble.is_none() && report.is_some_and(|report| report.busy >= Some(report.slots.max(1)));
         let must_go = is_evicting || only_the_last || worker.outdated || member.drain().is_some();
         let is_pinned = adoption.is_some_and(|adoption| adoption.is_pinned(worker));
-        let assessed = if is_full && !must_go {
-            // Draining a full worker frees nothing that waiting for it to fall idle would not.
+        let has_jobs = report.is_some_and(|report| report.busy > Some(0));
+        let is_finishing = member.status == Status::Stopping && has_jobs && facts.idle_proof == IdleProof::FinalStop;
+        let assessed = if is_finishing || (is_full && !must_go) {
+            // Draining such a worker frees nothing that waiting for it to fall idle would not.
             Err(Obstacle::Busy)
         } else if is_pinned || report.is_some_and(|report| report.exempt) {
             Err(Obstacle::Exempt)
