@@ -13,6 +13,7 @@ fn the_seeds_get_the_recorded_plans() {
     let mut table = String::from("seed  decisions  actions  released  digest            workers\n");
     for seed in 0..60 {
         let found = run(seed, Handshake::On, false);
+        assert_eq!(found.violations, []);
         let mut digest = FnvHasher::default();
         for decision in &found.decisions {
             digest.write(decision.to_string().as_bytes());
